@@ -1,0 +1,102 @@
+// Package link is the gateway's view of an SMB Direct connection that a plugin
+// carries. The server and the client use it; pluginhost implements it.
+//
+// Messages are copied across the plugin boundary, so what Receive returns is
+// private memory and no message ever waits for the arena. File data is not
+// copied: it lives in a Buffer, which the card reads and writes in place.
+package link
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+)
+
+// ErrClosed is wrapped by every error that a connection returns once it has ended.
+var ErrClosed = errors.New("connection closed")
+
+// Info says where a connection, RDMA or TCP, comes from.
+type Info struct {
+	Transport     string // the transport's name in the configuration: tcp, roce, ib, iwarp
+	Provider      string // verbs or software; empty for TCP
+	Device        string // such as mlx5_0; empty without a card
+	Local, Remote netip.AddrPort
+}
+
+// Limits are the sizes that the two peers negotiated (MS-SMBD 3.1.1.1).
+type Limits struct {
+	MaxSend      int // the longest message that the peer reassembles
+	MaxReceive   int // the longest message that Receive returns
+	MaxReadWrite int // the longest RDMA transfer
+}
+
+// Descriptor names a piece of a peer's memory (MS-SMBD 2.2.3.1).
+type Descriptor struct {
+	Offset uint64
+	Token  uint32
+	Length uint32
+}
+
+// Invalidate asks, if Set, that a message go as Send with Invalidate.
+type Invalidate struct {
+	Token uint32
+	Set   bool
+}
+
+// Access is what a peer may do to an exposed buffer.
+type Access uint8
+
+// The rights that Expose can give.
+const (
+	RemoteRead Access = 1 << iota
+	RemoteWrite
+)
+
+// Buffer is a loan of registered memory, shared with the plugin. It may hold
+// bytes of earlier transfers of the same connection, never of another. It stays
+// mapped until Release, even if the connection or the plugin has died.
+type Buffer interface {
+	// Bytes is the loan, as long as was asked for.
+	Bytes() []byte
+	// Release ends the loan. Call it exactly once.
+	Release()
+}
+
+// Direct is one SMB Direct connection. One goroutine at a time may call
+// Receive; every other method is safe for concurrent use. No method keeps a
+// slice that it was given, and a steady stream of calls allocates nothing.
+type Direct interface {
+	Info() Info
+	Limits() Limits
+
+	// Receive waits for the next message and copies it into the slice that
+	// alloc returns for its size. An error from alloc ends the connection.
+	Receive(alloc func(size int) ([]byte, error)) ([]byte, error)
+	// Send queues a message, waiting while the queue is full. Messages reach
+	// the peer in the order in which Send and WriteThenSend returned.
+	Send(message []byte, invalidate Invalidate) error
+
+	// Borrow lends size bytes of the arena, waiting while memory is short.
+	Borrow(ctx context.Context, size int) (Buffer, error)
+	// Read fills the first size bytes of b from the peer's memory by RDMA
+	// Read, and returns when they are in place.
+	Read(b Buffer, size int, remote []Descriptor) error
+	// WriteThenSend queues an RDMA Write of the first size bytes of b, and the
+	// message behind it. It takes over the loan, also when it fails.
+	WriteThenSend(b Buffer, size int, remote []Descriptor, message []byte, invalidate Invalidate) error
+
+	// Expose opens b to the peer until Revoke. Only a dialler uses the two.
+	Expose(b Buffer, access Access) (Descriptor, error)
+	// Revoke returns once the peer can no longer reach the buffer. If it
+	// fails, the connection has ended.
+	Revoke(d Descriptor) error
+
+	// Close ends the connection after a short try at sending what is queued,
+	// and wakes every call that waits.
+	Close() error
+}
+
+// Dialer opens SMB Direct connections through one transport.
+type Dialer interface {
+	Dial(ctx context.Context, address netip.AddrPort) (Direct, error)
+}
