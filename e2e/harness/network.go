@@ -1,0 +1,57 @@
+package harness
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+const privateTest = "HARNESS_PRIVATE_TEST"
+
+// PrivateNetwork runs the calling test again in a process with network and
+// mount namespaces of its own, and reports whether the caller is that process:
+//
+//	if !harness.PrivateNetwork(t) {
+//		return
+//	}
+//
+// Inside, only loopback exists and every port is free. The test may add links
+// and addresses, and mount over files such as /etc/hosts; it all goes with the
+// process. Call this first, since what comes before it runs twice.
+func PrivateNetwork(t *testing.T) bool {
+	t.Helper()
+	Need(t, "root", "ip")
+	if os.Getenv(privateTest) == t.Name() {
+		Run(t, "ip", "link", "set", "lo", "up")
+		return true
+	}
+	levels := strings.Split(t.Name(), "/")
+	for i, name := range levels {
+		levels[i] = "^" + regexp.QuoteMeta(name) + "$"
+	}
+	self, err := os.Executable()
+	must(t, err)
+	cmd := exec.Command(self, "-test.v", "-test.run="+strings.Join(levels, "/"))
+	cmd.Env = append(os.Environ(), privateTest+"="+t.Name())
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
+	var out logBuffer
+	cmd.Stdout, cmd.Stderr = &out, &out
+	inner := Start(t, cmd)
+	<-inner.exited
+	// The indent keeps go test from taking the inner results for its own.
+	report := "in a private network:\n| " + strings.ReplaceAll(out.String(), "\n", "\n| ")
+	switch {
+	case inner.err != nil:
+		t.Errorf("%v %s", inner.err, report)
+	case strings.Contains(report, "--- SKIP"):
+		t.Skip(report)
+	case !strings.Contains(report, "--- PASS: "+t.Name()+" "):
+		t.Errorf("the test did not run %s", report)
+	default:
+		t.Log(report)
+	}
+	return false
+}
