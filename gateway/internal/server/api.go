@@ -1,0 +1,126 @@
+package server
+
+import (
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/link"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+// Options are what a Server keeps for life.
+type Options struct {
+	GUID     smb2.GUID
+	Log      *slog.Logger
+	Observer Observer // may be nil
+	// Interfaces lists the addresses that clients may add channels to. It may be nil.
+	Interfaces func() []smb2.Interface
+}
+
+// Settings are what a reload can change. The Server never alters them.
+type Settings struct {
+	Auth   *auth.Server
+	Shares []Share
+	IPC    vfs.Backend // serves IPC$
+
+	RequireSigning    bool
+	RequireEncryption bool
+	RDMATransforms    bool
+	Limits            Limits
+}
+
+// Share is a backend with the rules that the server enforces in front of it.
+// When Apply brings another Backend, the trees on the old one are disconnected.
+type Share struct {
+	Name       string
+	Backend    vfs.Backend
+	Users      []string // empty: everyone who can log in
+	ReadOnly   bool
+	Encrypt    bool
+	FreezeACLs bool // refuse changes of owner and ACL
+}
+
+// Observer is told what the server does. No method may block.
+type Observer interface {
+	// Request counts an answered request.
+	Request(command smb2.Command, status ntstatus.Status, took time.Duration)
+	// Transfer counts the file data of a READ or a WRITE.
+	Transfer(transport string, command smb2.Command, placed bool, bytes int)
+	// Limited counts a refusal.
+	Limited(limit Limit)
+	// Panicked counts a connection that a bug has ended.
+	Panicked()
+	// Audit records an act that an operator may have to account for.
+	Audit(event Event)
+}
+
+// Action is the kind of an Event.
+type Action string
+
+// The audited acts.
+const (
+	ActionLogin  Action = "login" // successful or not
+	ActionDenied Action = "denied"
+	ActionDelete Action = "delete"
+	ActionRename Action = "rename"
+)
+
+// Event is one audited act. Its text comes from clients.
+type Event struct {
+	Action    Action
+	Status    ntstatus.Status
+	User      string
+	Client    netip.AddrPort
+	Transport string
+	Share     string
+	Path      string
+	Target    string // of a rename
+	Reason    string // of a failure
+}
+
+// SessionInfo describes a session to an operator.
+type SessionInfo struct {
+	ID          uint64
+	User        string
+	ClientGUID  smb2.GUID
+	Dialect     smb2.Dialect
+	Since       time.Time
+	Protection  vfs.Protection // of the latest file request
+	Signing     smb2.SigningAlgorithm
+	Cipher      smb2.Cipher
+	Channels    []ChannelInfo
+	Shares      []string
+	Opens       []OpenInfo
+	PlacedBytes uint64
+	InlineBytes uint64
+	// What tells why a client is not on RDMA.
+	MultiChannel    bool // it announced the capability
+	AskedInterfaces bool
+}
+
+// ChannelInfo describes one connection of a session.
+type ChannelInfo struct {
+	link.Info
+	RDMA bool
+}
+
+// OpenInfo describes an open to an operator.
+type OpenInfo struct {
+	ID      uint64
+	Share   string
+	Path    string
+	Durable bool
+	Locks   int
+}
+
+// Stats are the server's gauges.
+type Stats struct {
+	Connections map[string]int // by transport
+	Sessions    int
+	Opens       int // parked ones included
+	Parked      int
+}

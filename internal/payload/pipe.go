@@ -1,0 +1,80 @@
+package payload
+
+import (
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	pipeSize = 1 << 20 // the most that Linux gives an ordinary user
+	// maxPipes stays within an ordinary user's allowance, pipe-user-pages-soft.
+	maxPipes = 32
+)
+
+// Pipes lends kernel pipes, through which a Sink splices. The zero value is ready.
+type Pipes struct {
+	mu     sync.Mutex
+	idle   []*pipe
+	lent   int
+	closed bool
+}
+
+type pipe struct {
+	read, write int
+	home        *Pipes
+}
+
+// get returns nil if there is no pipe to be had; memory then does the job.
+func (ps *Pipes) get() *pipe {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if n := len(ps.idle); n > 0 {
+		p := ps.idle[n-1]
+		ps.idle, ps.lent = ps.idle[:n-1], ps.lent+1
+		return p
+	}
+	var fds [2]int
+	if ps.lent >= maxPipes || unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
+		return nil
+	}
+	// A pipe that stays small only leaves more of the data to memory.
+	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, pipeSize)
+	ps.lent++
+	return &pipe{read: fds[0], write: fds[1], home: ps}
+}
+
+// put takes a pipe back. One that still holds data is never lent again.
+func (p *pipe) put(empty bool) {
+	ps := p.home
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if ps.lent--; empty && !ps.closed {
+		ps.idle = append(ps.idle, p)
+	} else {
+		p.close()
+	}
+}
+
+func (p *pipe) close() {
+	_ = unix.Close(p.read)
+	_ = unix.Close(p.write)
+}
+
+// Trim closes the pipes that are not in use.
+func (ps *Pipes) Trim() {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for _, p := range ps.idle {
+		p.close()
+	}
+	ps.idle = nil
+}
+
+// Close closes the idle pipes now, and the others as they come back.
+func (ps *Pipes) Close() {
+	ps.mu.Lock()
+	ps.closed = true
+	ps.mu.Unlock()
+	ps.Trim()
+}

@@ -1,0 +1,183 @@
+package payload
+
+import (
+	"errors"
+	"io"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Sink receives the data of one READ, in order from its first byte. It always
+// has memory for all of it. If its owner will pass the data to a socket as it
+// is, it also has a pipe, which takes as much of the start as fits without a
+// copy. A backend need not know which: it calls ReadFile, ReadSocket or Write,
+// or fills Space and calls Advance.
+//
+// One goroutine at a time may use a Sink. The zero value is empty; Reset readies it.
+type Sink struct {
+	mem    []byte
+	filled int
+	pipe   *pipe
+	piped  int // this much of the start is in the pipe, and not in mem
+
+	// The state of a socket call lives here so that its callback is made once.
+	want    int
+	err     error
+	receive func(fd uintptr) bool
+	send    func(fd uintptr) bool
+}
+
+// Reset drops what the sink holds, and makes it take len(mem) bytes into mem.
+func (s *Sink) Reset(mem []byte) {
+	s.dropPipe()
+	s.mem, s.filled = mem, 0
+}
+
+// Rewind forgets what was received, so that a failed transfer can start again.
+func (s *Sink) Rewind() { s.Reset(s.mem) }
+
+// Splice gives an empty sink a pipe, if one is free.
+func (s *Sink) Splice(pipes *Pipes) { s.pipe = pipes.get() }
+
+// Size is the number of bytes wanted in all.
+func (s *Sink) Size() int { return len(s.mem) }
+
+// Len is the number of bytes received.
+func (s *Sink) Len() int { return s.filled }
+
+// Space is the memory for the bytes still wanted.
+func (s *Sink) Space() []byte { return s.mem[s.filled:] }
+
+// Advance notes that the first n bytes of Space were filled.
+func (s *Sink) Advance(n int) { s.filled += n }
+
+// Write copies p into the sink.
+func (s *Sink) Write(p []byte) (int, error) {
+	if len(p) > len(s.Space()) {
+		return 0, io.ErrShortBuffer
+	}
+	rest := p
+	if s.splicing() && len(p) > 0 {
+		if n, err := unix.Write(s.pipe.write, p); err == nil {
+			s.notePiped(n)
+			rest = p[n:]
+		}
+	}
+	s.filled += copy(s.Space(), rest)
+	return len(p), nil
+}
+
+// ReadFile reads from offset until the sink is full or the file ends.
+func (s *Sink) ReadFile(fd int, offset int64) error {
+	for s.splicing() && s.filled < len(s.mem) {
+		n, err := unix.Splice(fd, &offset, s.pipe.write, nil, len(s.Space()), unix.SPLICE_F_NONBLOCK)
+		if err != nil {
+			break // the pipe is full or the file cannot splice; pread reports a real fault
+		}
+		if n == 0 {
+			return nil
+		}
+		s.notePiped(int(n))
+	}
+	for s.filled < len(s.mem) {
+		n, err := unix.Pread(fd, s.Space(), offset)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if err != nil || n == 0 {
+			return err
+		}
+		s.filled, offset = s.filled+n, offset+int64(n)
+	}
+	return nil
+}
+
+// ReadSocket takes exactly n bytes from a socket.
+func (s *Sink) ReadSocket(socket syscall.RawConn, n int) error {
+	if n > len(s.Space()) {
+		return io.ErrShortBuffer
+	}
+	if s.receive == nil {
+		s.receive = s.receiveSome
+	}
+	s.want, s.err = s.filled+n, nil
+	if err := socket.Read(s.receive); err != nil {
+		return err
+	}
+	return s.err
+}
+
+func (s *Sink) receiveSome(fd uintptr) (done bool) {
+	for s.filled < s.want {
+		if s.splicing() {
+			if n, _ := unix.Splice(int(fd), nil, s.pipe.write, nil, s.want-s.filled, unix.SPLICE_F_NONBLOCK); n > 0 {
+				s.notePiped(int(n))
+				continue
+			}
+			// An empty socket and a full pipe fail alike. The read below tells them apart.
+		}
+		n, err := unix.Read(int(fd), s.mem[s.filled:s.want])
+		switch {
+		case errors.Is(err, unix.EAGAIN):
+			return false
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			s.err = err
+			return true
+		case n == 0:
+			s.err = io.ErrUnexpectedEOF
+			return true
+		default:
+			s.filled += n
+		}
+	}
+	return true
+}
+
+// SendPiped moves the pipe's part of the data to a socket, and returns the
+// part that follows it in memory.
+func (s *Sink) SendPiped(socket syscall.RawConn) (rest []byte, err error) {
+	rest = s.mem[s.piped:s.filled]
+	if s.send == nil {
+		s.send = s.sendSome
+	}
+	s.err = nil
+	if err := socket.Write(s.send); err != nil {
+		return nil, err
+	}
+	return rest, s.err
+}
+
+func (s *Sink) sendSome(fd uintptr) (done bool) {
+	for s.piped > 0 {
+		n, err := unix.Splice(s.pipe.read, nil, int(fd), nil, s.piped, unix.SPLICE_F_NONBLOCK)
+		switch {
+		case errors.Is(err, unix.EAGAIN):
+			return false
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			s.err = err
+			return true
+		default:
+			s.piped -= int(n)
+		}
+	}
+	return true
+}
+
+// Piped reports whether any of the data is in the pipe. If none is, the data
+// is the first Len bytes of the sink's memory.
+func (s *Sink) Piped() bool { return s.piped > 0 }
+
+// splicing holds until the first byte goes to memory.
+func (s *Sink) splicing() bool { return s.pipe != nil && s.piped == s.filled }
+
+func (s *Sink) notePiped(n int) { s.piped, s.filled = s.piped+n, s.filled+n }
+
+func (s *Sink) dropPipe() {
+	if s.pipe != nil {
+		s.pipe.put(s.piped == 0)
+	}
+	s.pipe, s.piped = nil, 0
+}
