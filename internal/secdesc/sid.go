@@ -1,0 +1,62 @@
+package secdesc
+
+import (
+	"encoding/binary"
+	"strconv"
+)
+
+// A SID names a user or a group (MS-DTYP 2.4.2). It holds the wire form, so
+// SIDs compare with ==. The empty SID means that there is none.
+type SID string
+
+// Well-known SIDs (MS-DTYP 2.4.2.4).
+const (
+	Everyone           SID = "\x01\x01\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00" // S-1-1-0
+	CreatorOwner       SID = "\x01\x01\x00\x00\x00\x00\x00\x03\x00\x00\x00\x00" // S-1-3-0
+	CreatorGroup       SID = "\x01\x01\x00\x00\x00\x00\x00\x03\x01\x00\x00\x00" // S-1-3-1
+	OwnerRights        SID = "\x01\x01\x00\x00\x00\x00\x00\x03\x04\x00\x00\x00" // S-1-3-4
+	Network            SID = "\x01\x01\x00\x00\x00\x00\x00\x05\x02\x00\x00\x00" // S-1-5-2
+	AuthenticatedUsers SID = "\x01\x01\x00\x00\x00\x00\x00\x05\x0b\x00\x00\x00" // S-1-5-11
+	System             SID = "\x01\x01\x00\x00\x00\x00\x00\x05\x12\x00\x00\x00" // S-1-5-18
+
+	Users SID = "\x01\x02\x00\x00\x00\x00\x00\x05\x20\x00\x00\x00\x21\x02\x00\x00" // S-1-5-32-545
+)
+
+const (
+	sidHeaderSize     = 8
+	maxSubAuthorities = 15
+)
+
+// NewSID returns S-1-authority-sub[0]-sub[1]-...
+func NewSID(authority uint8, sub ...uint32) SID {
+	b := []byte{1, byte(len(sub)), 0, 0, 0, 0, 0, authority}
+	for _, s := range sub {
+		b = le.AppendUint32(b, s)
+	}
+	return SID(b)
+}
+
+// parseSID reads the SID that b starts with.
+func parseSID(b []byte) (SID, error) {
+	if len(b) < sidHeaderSize || b[0] != 1 || b[1] > maxSubAuthorities {
+		return "", malformed("bad SID header")
+	}
+	size := sidHeaderSize + 4*int(b[1])
+	if len(b) < size {
+		return "", malformed("SID cut short")
+	}
+	return SID(b[:size]), nil
+}
+
+// String returns the usual form, such as S-1-5-11.
+func (s SID) String() string {
+	if len(s) < sidHeaderSize {
+		return "none"
+	}
+	b := []byte(s)
+	text := "S-1-" + strconv.FormatUint(binary.BigEndian.Uint64(b)&(1<<48-1), 10)
+	for b = b[sidHeaderSize:]; len(b) >= 4; b = b[4:] {
+		text += "-" + strconv.FormatUint(uint64(le.Uint32(b)), 10)
+	}
+	return text
+}
