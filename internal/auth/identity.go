@@ -1,0 +1,70 @@
+// Package auth decides who a client is, and lets the gateway log in to a filer.
+//
+// A [Server] accepts two kinds of user: those of the configuration, by NTLMv2, and those of a
+// domain, by Kerberos. Either way a login yields an [Identity], whose [Credential] can log in to
+// a filer as that same user. The subpackages hold the mechanisms and know nothing of each other's
+// state; this package negotiates between them.
+package auth
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/smbdgw/smbdgw/internal/auth/ntlm"
+)
+
+// Every failed login wraps one of these and names its cause, which is for the log alone.
+var (
+	ErrDenied    = errors.New("login refused")     // STATUS_LOGON_FAILURE
+	ErrMalformed = errors.New("bad login request") // STATUS_INVALID_PARAMETER
+)
+
+// User is a user of the configuration.
+type User struct {
+	Name   string
+	NTHash [16]byte `json:"-"`
+}
+
+// String keeps the hash out of logs.
+func (u User) String() string { return u.Name }
+
+// NTHash returns the hash that stands for a password in NTLM. It is as secret as the password.
+func NTHash(password string) [16]byte { return ntlm.Hash(password) }
+
+// Fold returns the form that all spellings of one name share, whatever their letter case.
+func Fold(name string) string { return strings.ToLower(strings.ToUpper(name)) }
+
+// Identity is a user who has logged in. It never changes.
+type Identity struct {
+	Name       string     // as configured, or name@REALM
+	Domain     bool       // vouched for by a domain, not by the configuration
+	SID        string     // of a domain user, if the ticket has a PAC
+	Groups     []string   // the SIDs of a domain user's groups
+	Expires    time.Time  // zero for never
+	Credential Credential // logs in to a filer as this user
+}
+
+// String keeps the credential out of logs.
+func (id *Identity) String() string { return id.Name }
+
+// Matches reports whether one entry of a share's users list covers this user. An entry is a
+// configured name, a domain user's name@REALM, or the SID of a domain user or group, in any
+// letter case. A bare name never matches a domain user.
+func (id *Identity) Matches(entry string) bool {
+	if id.Domain {
+		// A domain tells apart some names that Fold does not, such as those with ı and i.
+		same := func(s string) bool { return s != "" && ntlm.Upper(s) == ntlm.Upper(entry) }
+		return same(id.Name) || same(id.SID) || slices.ContainsFunc(id.Groups, same)
+	}
+	return Fold(entry) == Fold(id.Name)
+}
+
+// Same reports whether two logins are by one user.
+func (id *Identity) Same(other *Identity) bool {
+	if id.Domain != other.Domain || id.SID != other.SID {
+		return false
+	}
+	return id.SID != "" || id.Name == other.Name || !id.Domain && id.Matches(other.Name)
+}

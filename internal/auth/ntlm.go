@@ -1,0 +1,130 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/smbdgw/smbdgw/internal/auth/ntlm"
+	"github.com/smbdgw/smbdgw/internal/auth/spnego"
+)
+
+// maxClaimed bounds, in letters, the part of a stranger's name that reaches the log.
+const maxClaimed = 256
+
+// ntlmAcceptor logs in the users of the configuration. The domain that a client names is
+// ignored, as on any server that stands alone.
+type ntlmAcceptor struct {
+	server    *Server
+	challenge *ntlm.Challenge
+	user      string
+}
+
+func (n *ntlmAcceptor) claimed() string { return n.user }
+
+func (n *ntlmAcceptor) step(token []byte) (reply []byte, done *outcome, err error) {
+	if n.challenge == nil {
+		if n.challenge, err = ntlm.NewChallenge(token, n.server.name); err != nil {
+			return nil, nil, ntlmError(err)
+		}
+		return n.challenge.Message(), nil, nil
+	}
+	answer, err := ntlm.ParseAnswer(token)
+	if err != nil {
+		return nil, nil, ntlmError(err)
+	}
+	n.user = fmt.Sprintf("%.*s", maxClaimed, answer.User)
+	if err := answer.Supported(); err != nil {
+		return nil, nil, ntlmError(err)
+	}
+	// A stranger is verified too, so that the time taken does not tell which names exist.
+	user, known := n.server.users[Fold(answer.User)]
+	session, err := n.challenge.Verify(answer, user.NTHash)
+	if !known {
+		return nil, nil, n.server.stranger(answer)
+	}
+	if err != nil {
+		return nil, nil, ntlmError(err)
+	}
+	id := &Identity{Name: user.Name, Credential: NTLMCredential(user.Name, "", user.NTHash)}
+	return nil, &outcome{Result{id, session.Key}, session, session.Protected}, nil
+}
+
+func (s *Server) stranger(*ntlm.Answer) error {
+	return fmt.Errorf("%w: no such user", ErrDenied)
+}
+
+func ntlmError(err error) error {
+	if errors.Is(err, ntlm.ErrMalformed) {
+		return malformed(err)
+	}
+	return denied(err)
+}
+
+// NTLMCredential logs in by NTLMv2. The domain may be empty.
+func NTLMCredential(user, domain string, hash [16]byte) Credential {
+	return ntlmCredential{&ntlm.Client{User: user, Domain: domain, Hash: hash}}
+}
+
+// ntlmCredential holds its secret behind a pointer, where neither fmt nor JSON follows.
+type ntlmCredential struct{ client *ntlm.Client }
+
+func (c ntlmCredential) String() string { return c.client.User }
+
+func (c ntlmCredential) Initiate(_ context.Context, host string) (Initiator, error) {
+	return &ntlmInitiator{client: c.client, service: "cifs/" + host, offer: spnego.NewInit(ntlm.Negotiate(), spnego.NTLM)}, nil
+}
+
+type ntlmInitiator struct {
+	client  *ntlm.Client
+	service string
+	offer   spnego.Init
+	steps   int
+	session *ntlm.Session
+}
+
+func (n *ntlmInitiator) Step(token []byte) ([]byte, error) {
+	switch n.steps++; {
+	case n.steps == 1:
+		return n.offer.Encode(), nil
+	case n.steps == 2:
+		return n.answer(token)
+	case n.steps == 3 && n.session != nil:
+		return nil, n.finish(token)
+	}
+	return nil, errLoginOver
+}
+
+func (n *ntlmInitiator) answer(token []byte) ([]byte, error) {
+	challenge, err := parseReply(token)
+	if err != nil {
+		return nil, err
+	}
+	var out spnego.Response
+	if out.Token, n.session, err = n.client.Answer(challenge.Token, n.service); err != nil {
+		return nil, ntlmError(err)
+	}
+	if n.session.Protected {
+		out.MIC = n.session.Sign(n.offer.List)
+	}
+	return out.Encode(), nil
+}
+
+// finish does not insist on a MIC. Some servers send none, and a list of one has nothing to lose.
+func (n *ntlmInitiator) finish(token []byte) error {
+	if len(token) == 0 {
+		return nil
+	}
+	last, err := parseReply(token)
+	if err == nil && len(last.MIC) > 0 && !n.session.Verify(n.offer.List, last.MIC) {
+		return fmt.Errorf("%w: the server's signature of the mechanism list is wrong", ErrDenied)
+	}
+	return err
+}
+
+func (n *ntlmInitiator) SessionKey() []byte {
+	if n.session == nil {
+		return nil
+	}
+	return n.session.Key
+}

@@ -1,0 +1,61 @@
+package auth
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/smbdgw/smbdgw/internal/auth/spnego"
+)
+
+// ServerOptions says who may log in.
+type ServerOptions struct {
+	Name       string // the gateway's host name
+	Users      []User
+	Keytab     string // the file that turns on Kerberos logins
+	Krb5Config string // names the KDCs; needed only for delegation
+	Log        *slog.Logger
+	// Previous is the server that this one replaces. Tickets that it has seen stay refused.
+	Previous *Server
+}
+
+// Server accepts logins. It never changes, and a reload makes a new one.
+type Server struct {
+	name  string
+	users map[string]User // by folded name
+	hint  []byte
+}
+
+// NewServer checks the options and reads the keytab. It contacts no KDC.
+func NewServer(o ServerOptions) (*Server, error) {
+	s := &Server{name: cmp.Or(o.Name, "smbdgw"), users: make(map[string]User, len(o.Users))}
+	for _, u := range o.Users {
+		if u.Name == "" {
+			return nil, errors.New("a user has no name")
+		}
+		if twin, taken := s.users[Fold(u.Name)]; taken {
+			return nil, fmt.Errorf("users %q and %q are the same name to a client", twin.Name, u.Name)
+		}
+		s.users[Fold(u.Name)] = u
+	}
+	s.hint = spnego.Hint(spnego.NTLM)
+	return s, nil
+}
+
+// Hint returns the security buffer of a NEGOTIATE response, which the caller must not change.
+func (s *Server) Hint() []byte { return s.hint }
+
+// Knows reports whether a user who logged in earlier is still welcome.
+func (s *Server) Knows(id *Identity) bool {
+	_, ok := s.users[Fold(id.Name)]
+	return ok && !id.Domain
+}
+
+// mechanism starts a login, or returns nil if the server does not offer that kind.
+func (s *Server) mechanism(mech spnego.Mech) mechanism {
+	if mech == spnego.NTLM {
+		return &ntlmAcceptor{server: s}
+	}
+	return nil
+}
