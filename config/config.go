@@ -60,7 +60,6 @@ type Server struct {
 	RequireSigning    bool          `koanf:"require_signing"`
 	RequireEncryption bool          `koanf:"require_encryption"`
 	RDMATransforms    bool          `koanf:"rdma_transforms"`
-	MaxTransfer       Size          `koanf:"max_transfer" range:"64KiB,8MiB"`
 	ShutdownTimeout   time.Duration `koanf:"shutdown_timeout" range:"0s,1h"`
 }
 
@@ -68,7 +67,19 @@ type Server struct {
 type Limits struct {
 	Connections           int           `koanf:"connections" range:"1,1000000"`
 	ConnectionsPerAddress int           `koanf:"connections_per_address" range:"1,1000000"`
-	LoginTimeout          time.Duration `koanf:"login_timeout" range:"100ms,1h"`
+	LoginBytes            Size          `koanf:"login_bytes" range:"4KiB,16MiB"`
+	LoginTime             time.Duration `koanf:"login_time" range:"100ms,1h"`
+	TransferSize          Size          `koanf:"transfer_size" range:"64KiB,8MiB"`
+	Compound              int           `koanf:"compound" range:"1,1024"`
+	Credits               int           `koanf:"credits" range:"1,65535"`
+	Sessions              int           `koanf:"sessions" range:"1,1000000"`
+	Trees                 int           `koanf:"trees" range:"1,1000000"`
+	Opens                 int           `koanf:"opens" range:"1,100000000"`
+	Locks                 int           `koanf:"locks" range:"1,100000000"`
+	Watches               int           `koanf:"watches" range:"1,1000000"`
+	Pending               int           `koanf:"pending" range:"1,1000000"`
+	ParkedOpens           int           `koanf:"parked_opens" range:"1,100000000"`
+	StallTime             time.Duration `koanf:"stall_time" range:"100ms,1h"`
 	RegisteredMemory      Size          `koanf:"registered_memory" range:"1MiB,1TiB"`
 	PluginFreeze          time.Duration `koanf:"plugin_freeze" range:"200ms,10m"`
 }

@@ -76,7 +76,7 @@ func TestDefaults(t *testing.T) {
 		"filers: [{name: nas, address: nas, transport: roce, user: u, password: p}]\n"+
 		"shares: [{name: data, filer: nas}, {name: here, path: files}]", "XDG_STATE_HOME=/state")
 	got := fmt.Sprintln(c.Transports["tcp"].Listen, c.Transports["iwarp"].Listen, c.Transports["roce"].Listen,
-		c.Shares[0].Share, c.Shares[0].Identity, c.Shares[1].Path, c.Server.MaxTransfer, c.Filers[0].Hold)
+		c.Shares[0].Share, c.Shares[0].Identity, c.Shares[1].Path, c.Limits.TransferSize, c.Filers[0].Hold)
 	if want := "[0.0.0.0:445] [0.0.0.0:5445] [] data service /etc/gw/files 1MiB 25s\n"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -145,9 +145,9 @@ func TestSpellingsMeanTheSame(t *testing.T) {
 			tcp + "users:\nadmin:\nlimits: ~\n\x1a",
 		},
 		{
-			tcp + "server: {max_transfer: 512KiB, require_signing: true, shutdown_timeout: 90s}\nlimits: {connections: 1000}",
-			tcp + "server: {maxTransfer: 0.5 mib, require-signing: Yes, shutdown_timeout: 1 min 30 seconds}\nlimits: {connections: '1,000'}",
-			tcp + "server: {max_transfer: 524288, require_signing: on, shutdown_timeout: 1.5m}\nlimits: {connections: 01000}",
+			tcp + "server: {require_signing: true, shutdown_timeout: 90s}\nlimits: {transfer_size: 512KiB, connections: 1000}",
+			tcp + "server: {require-signing: Yes, shutdown_timeout: 1 min 30 seconds}\nlimits: {transferSize: 0.5 mib, connections: '1,000'}",
+			tcp + "server: {require_signing: on, shutdown_timeout: 1.5m}\nlimits: {transfer_size: 524288, connections: 01000}",
 		},
 		{
 			tcp + "filers: [{name: a, address: '::1', user: u, domain: CORP, password: p}, {name: b, address: '::1', user: u, domain: CORP, password: p}]",

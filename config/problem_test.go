@@ -15,8 +15,8 @@ var problemCases = []struct{ text, want string }{
 	{tcp + "log: {level: dbug}", `:2: log.level: "dbug": unknown value; did you mean "debug"?`},
 	{tcp + "---\nlog: {}", "a second YAML document"},
 	{tcp + "log:\n\tlevel: info", ":3: not valid YAML: the line is indented with a tab"},
-	{tcp + "server: {max_transfer: 1MB}", "write 1MiB"},
-	{tcp + "server: {max_transfer: 1GiB}", "from 64KiB to 8MiB"},
+	{tcp + "limits: {transfer_size: 1MB}", "write 1MiB"},
+	{tcp + "limits: {transfer_size: 1GiB}", "from 64KiB to 8MiB"},
 	{tcp + "server: {shutdown_timeout: 30}", "for seconds, write 30s"},
 	{tcp + "server: {require_signing: maybe}", "neither true nor false"},
 	{tcp + "limits: {connections: 1.000}", "not a whole number"},
@@ -59,7 +59,7 @@ var problemCases = []struct{ text, want string }{
 	{tcp + "shares: [{name: a, path: /a, identity: passthrough}]", "gateway's own user"},
 	{tcp + nas + "shares: [{name: a, path: /a, filer: nas}]", "not both"},
 	{tcp + nas + "shares: [{name: a, filer: nsa}]", `did you mean "nas"?`},
-	{tcp + nas + `shares: [{name: a, filer: nas, share: \\other\x}]`, "names another server"},
+	{tcp + nas + `shares: [{name: a, filer: nas, share: \\nas2\x}]`, "names another server"},
 	{tcp + nas + `shares: [{name: a, share: \\nas\x\dir}]`, "a directory inside a share"},
 	{tcp + nas + `shares: [{name: a, share: "\\nas\projects"}]`, "single quotes"},
 	{tcp + nas + `shares: [{name: a, share: "\\nas\new"}]`, "single quotes"},
@@ -93,11 +93,11 @@ users:
 shares:
   - name: a
     path: /a
-    read_onyl: true
+    read_ony: true
     users: [anne]
 `)
 	const want = `/etc/gw/gw.yaml:2: transports.tcp.listen[0]: "nowhere": not an IP address; write an address of this machine, or 0.0.0.0 for all of them
-/etc/gw/gw.yaml:8: shares[0].read_onyl: unknown key; did you mean "read_only"?
+/etc/gw/gw.yaml:8: shares[0].read_ony: unknown key; did you mean "read_only"?
 /etc/gw/gw.yaml:9: shares[0].users[0]: "anne": no such user; did you mean "ann"?`
 	if err == nil || err.Error() != want {
 		t.Errorf("got\n%v\nwant\n%s", err, want)

@@ -9,11 +9,11 @@ state_dir: /var/lib/smbdgw
 server:
   name: gateway
   require_signing: false
-  max_transfer: 1MiB
 
 limits:
-  connections: 8192
-  login_timeout: 30s
+  connections: 16384
+  transfer_size: 1MiB
+  login_time: 30s
 
 # Only the transports named here are started.
 transports:
