@@ -39,7 +39,7 @@ groups:
       - alert: SmbdgwPortErrors
         expr: >-
           sum without (counter) (
-            rate(smbdgw_port_counter_total{counter=~"symbol_error|port_rcv_errors|port_xmit_discards|link_downed|local_ack_timeout_err|packet_seq_err|out_of_sequence"}[5m])) > 1
+            rate(smbdgw_port_counters_total{counter=~"symbol_error|port_rcv_errors|port_xmit_discards|link_downed|local_ack_timeout_err|packet_seq_err|out_of_sequence"}[5m])) > 1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -100,3 +100,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A bug ended a connection on {{ $labels.instance }}."
+
+      - alert: SmbdgwAuditLost
+        expr: increase(smbdgw_audit_lost_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit log of {{ $labels.instance }} has a gap."

@@ -65,9 +65,9 @@ tests:
 
   - interval: 1m
     input_series:
-      - series: 'smbdgw_port_counter_total{instance="gw", job="smbdgw", transport="roce", device="mlx5_0", port="1", counter="packet_seq_err"}'
+      - series: 'smbdgw_port_counters_total{instance="gw", job="smbdgw", transport="roce", device="mlx5_0", port="1", counter="packet_seq_err"}'
         values: 0x20 600+600x20
-      - series: 'smbdgw_port_counter_total{instance="gw", job="smbdgw", transport="roce", device="mlx5_0", port="1", counter="port_rcv_packets"}'
+      - series: 'smbdgw_port_counters_total{instance="gw", job="smbdgw", transport="roce", device="mlx5_0", port="1", counter="port_rcv_packets"}'
         values: 0+9000x40
     alert_rule_test:
       - {alertname: SmbdgwPortErrors, eval_time: 20m}
@@ -178,3 +178,15 @@ tests:
         exp_alerts:
           - exp_labels: {instance: gw, job: smbdgw, severity: warning}
             exp_annotations: {summary: "A bug ended a connection on gw."}
+
+  - interval: 1m
+    input_series:
+      - series: 'smbdgw_audit_lost_total{instance="gw", job="smbdgw"}'
+        values: 0x10 7x10
+    alert_rule_test:
+      - {alertname: SmbdgwAuditLost, eval_time: 9m}
+      - alertname: SmbdgwAuditLost
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {instance: gw, job: smbdgw, severity: warning}
+            exp_annotations: {summary: "The audit log of gw has a gap."}
