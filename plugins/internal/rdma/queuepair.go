@@ -72,7 +72,7 @@ func (o Op) String() string {
 	return fmt.Sprintf("operation %d", uint8(o))
 }
 
-// SendRequest is work for the send queue. Local is the provider's until the
+// SendRequest is work for the send queue. Its memory is the provider's until the
 // request, or a later one, completes. A provider may send short data inline.
 type SendRequest struct {
 	ID       uint64 // comes back in the completion
@@ -81,6 +81,7 @@ type SendRequest struct {
 
 	Local    []byte // the source, or a Read's sink; it may be empty
 	LocalKey uint32 // of the region that holds Local
+	Tail     []byte // for a Send on a Software device only: follows Local, and need not be registered
 
 	RemoteAddress uint64 // for OpWrite and OpRead
 	RemoteKey     uint32 // for those two, and the key that OpSendInvalidate invalidates
@@ -101,4 +102,11 @@ type Completion struct {
 
 	Invalidated    bool // the message was a Send with Invalidate
 	InvalidatedKey uint32
+}
+
+// Trimmer is a QueuePair whose buffers are not pinned, so that an idle
+// connection can give their pages back.
+type Trimmer interface {
+	// Trim frees the pages of posted receives that nothing has arrived in.
+	Trim()
 }

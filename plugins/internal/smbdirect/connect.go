@@ -1,0 +1,236 @@
+package smbdirect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+
+	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
+	"github.com/smbdgw/smbdgw/plugins/transport"
+)
+
+// negotiateBuffer is the least receive that MS-SMBD 3.1.7.2 wants posted.
+const negotiateBuffer = 512
+
+// Accept answers a connection request and negotiates. If it fails, it has closed the request.
+func Accept(ctx context.Context, request rdma.Request, options Options) (*Conn, error) {
+	h := newHandshake(request, options)
+	conn, err := h.run(ctx, func(ctx context.Context) error { return h.accept(ctx, request) })
+	if err != nil {
+		h.options.Counters.rejected.Add(1)
+	}
+	return conn, err
+}
+
+// Dial connects to address and negotiates.
+func Dial(ctx context.Context, provider rdma.Provider, address netip.AddrPort, options Options) (*Conn, error) {
+	route, err := provider.Resolve(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	h := newHandshake(route, options)
+	conn, err := h.run(ctx, func(ctx context.Context) error { return h.dial(ctx, route) })
+	// Windows refuses a PreferredSendSize above 8136, where others reduce it.
+	if errors.Is(err, refusal(statusInsufficientResources)) && h.sizes.send > defaultSendSize {
+		options.SendSize = defaultSendSize
+		return Dial(ctx, provider, address, options)
+	}
+	return conn, err
+}
+
+// handshake builds a Conn.
+type handshake struct {
+	endpoint rdma.Endpoint
+	device   rdma.Device
+	options  Options
+	sizes    sizes
+	depths   rdma.Depths
+	domain   *domain
+	buffers  slots // the peer's negotiate message, and ours
+	conn     *Conn
+
+	stopWatching func() bool
+}
+
+func newHandshake(endpoint rdma.Endpoint, options Options) *handshake {
+	h := &handshake{endpoint: endpoint, device: endpoint.Device(), options: options.withDefaults()}
+	h.sizes = h.options.sizes(h.device)
+	h.domain = &domain{counters: h.options.Counters, exposed: map[uint32]*region{}}
+	return h
+}
+
+func (h *handshake) run(ctx context.Context, role func(context.Context) error) (*Conn, error) {
+	late := fmt.Errorf("%w: it did not negotiate SMB Direct within %v", ErrTimeout, h.options.NegotiateTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, h.options.NegotiateTimeout, late)
+	defer cancel()
+	err := role(ctx)
+	interrupted := h.stopWatching != nil && !h.stopWatching()
+	if interrupted || err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, h.endpoint.Close(), h.domain.release())
+	}
+	return h.conn, nil
+}
+
+// open makes the queue pair, and posts the receive for the peer's negotiate message.
+func (h *handshake) open() (err error) {
+	var reduced bool
+	if h.depths, reduced, err = fitDepths(h.options.Credits, h.device); err != nil {
+		return err
+	}
+	if reduced || h.device.MaxORD < readDepth {
+		h.options.Log.Info("reduced SMB Direct queues to fit the device", "device", h.device.Name,
+			"max_qp_wr", h.device.MaxWorkRequests, "max_cqe", h.device.MaxCompletions,
+			"credits", h.depths.Receive-1, "send_queue", h.depths.Send, "read_depth", min(readDepth, h.device.MaxORD))
+	}
+	if h.domain.qp, err = h.endpoint.Open(h.depths); err != nil {
+		return fmt.Errorf("create a queue pair: %w", err)
+	}
+	if h.buffers, err = h.domain.newSlots(negotiateBuffer, 2); err != nil {
+		return err
+	}
+	return h.domain.qp.PostReceive([]rdma.ReceiveRequest{{Local: h.buffers.at(0), LocalKey: h.buffers.key}})
+}
+
+// watch makes the end of ctx wake Poll.
+func (h *handshake) watch(ctx context.Context) {
+	h.stopWatching = context.AfterFunc(ctx, func() { _ = h.domain.qp.Close() })
+}
+
+// send posts our negotiate message. Unless signaled, it leaves no completion
+// for the data loop to puzzle over.
+func (h *handshake) send(appendTo func([]byte) []byte, signaled bool) error {
+	return h.domain.qp.PostSend([]rdma.SendRequest{{
+		Op: rdma.OpSend, Signaled: signaled, Local: appendTo(h.buffers.at(1)[:0]), LocalKey: h.buffers.key,
+	}})
+}
+
+// await returns the peer's negotiate message, or waits out a signaled send.
+func (h *handshake) await() ([]byte, error) {
+	var done [1]rdma.Completion
+	if _, err := h.domain.qp.Poll(done[:]); err != nil {
+		return nil, fmt.Errorf("negotiate SMB Direct: %w", err)
+	}
+	return h.buffers.at(0)[:min(done[0].Length, negotiateBuffer)], nil
+}
+
+// refuse tells the peer why before it is disconnected (MS-SMBD 3.1.5.3).
+func (h *handshake) refuse(status uint32, cause error) error {
+	if h.send(response{status: status}.append, true) == nil {
+		_, _ = h.await() // the cause matters more than whether the peer heard it
+	}
+	return cause
+}
+
+func (h *handshake) accept(ctx context.Context, incoming rdma.Request) error {
+	answer, err := answerParams(incoming.Offer(), h.device)
+	if err != nil {
+		return err
+	}
+	if err := h.open(); err != nil {
+		return err
+	}
+	if err := incoming.Accept(ctx, answer); err != nil {
+		return err
+	}
+	h.watch(ctx)
+	message, err := h.await()
+	if err != nil {
+		return err
+	}
+	r, err := parseRequest(message)
+	if err != nil {
+		return err
+	}
+	if r.minVersion > version || r.maxVersion < version {
+		return h.refuse(statusNotSupported, violation("the peer speaks versions %#04x to %#04x", r.minVersion, r.maxVersion))
+	}
+	if h.sizes, err = h.sizes.agree(r.terms); err != nil {
+		return err
+	}
+	if err := h.build(r.terms, answer.ORD); err != nil {
+		return h.refuse(statusInsufficientResources, err)
+	}
+	granted := h.conn.credits.topUp()
+	h.conn.credits.grant(granted)
+	return h.send(response{
+		negotiated:     version,
+		creditsGranted: uint16(granted),
+		maxReadWrite:   uint32(h.sizes.readWrite),
+		terms:          h.sizes.terms(h.options.Credits),
+	}.append, false)
+}
+
+func (h *handshake) dial(ctx context.Context, route rdma.Route) error {
+	if err := h.open(); err != nil {
+		return err
+	}
+	offer := offerParams(h.device)
+	answer, err := route.Connect(ctx, offer)
+	if err != nil {
+		return err
+	}
+	h.watch(ctx)
+	if err := h.send(request{version, version, h.sizes.terms(h.options.Credits)}.append, false); err != nil {
+		return err
+	}
+	message, err := h.await()
+	if err != nil {
+		return err
+	}
+	r, err := parseResponse(message)
+	if err != nil {
+		return err
+	}
+	if h.sizes, err = h.sizes.accept(r); err != nil {
+		return err
+	}
+	if err := h.build(r.terms, min(offer.ORD, answer.IRD)); err != nil {
+		return err
+	}
+	h.conn.credits.send = int(r.creditsGranted)
+	return nil
+}
+
+// build makes the Conn for the negotiated sizes, and posts its receives.
+func (h *handshake) build(peer terms, ord int) error {
+	limit := max(1, min(h.depths.Receive-1, receiveBudget/h.sizes.receive))
+	receives, err := h.domain.newSlots(h.sizes.receive, limit+1)
+	if err != nil {
+		return err
+	}
+	provider, sendSlot := "verbs", h.sizes.send
+	if h.device.Software {
+		provider, sendSlot = "software", dataOffset
+	}
+	sends, err := h.domain.newSlots(sendSlot, h.depths.Send-1)
+	if err != nil {
+		return err
+	}
+	local, remote := h.endpoint.Addrs()
+	c := &Conn{
+		info: transport.ConnInfo{
+			Provider: provider, Device: h.device.Name, Local: local, Remote: remote,
+			MaxSend: h.sizes.peerFragmented, MaxReceive: maxFragmentedSize, MaxReadWrite: h.sizes.readWrite,
+		},
+		options:  h.options,
+		domain:   h.domain,
+		credits:  credits{ask: h.options.Credits, limit: limit, target: min(int(peer.creditsRequested), limit)},
+		watchdog: watchdog{idleTimeout: h.options.IdleTimeout, probeTimeout: h.options.ProbeTimeout, stallTimeout: h.options.StallTimeout},
+	}
+	c.receiver = receiver{credits: &c.credits, slots: receives}
+	c.sender = sender{
+		credits: &c.credits, counters: h.options.Counters, slots: sends, ord: ord,
+		maxPayload: h.sizes.send - dataOffset, gather: h.device.Software, maxTransfer: min(cmp.Or(h.device.MaxTransfer, math.MaxInt32), math.MaxInt32),
+	}
+	for slot := range receives.count {
+		c.receiver.repost(slot)
+	}
+	h.conn = c
+	return c.post()
+}

@@ -1,0 +1,102 @@
+// Package smbdirect is MS-SMBD, in both roles, over the queue pairs of package rdma.
+//
+// Serve and Dial connect and negotiate, and yield a Conn, which is a
+// transport.Conn. The protocol itself is four state machines with no goroutine,
+// lock, clock or queue pair:
+//
+//	credits   who may send, and how many receives each message grants
+//	sender    operations in, work requests out: fragments, RDMA Reads and Writes
+//	receiver  received messages in, pieces for the gateway and reposted buffers out
+//	watchdog  elapsed time in, keepalive probes and timeouts out
+//
+// A Conn turns them under one lock whenever something happens: a batch of
+// completions, a Submit, a Resume or a timer. Nothing waits under that lock,
+// and nothing is reassembled: fragments go to the gateway as they are. When the
+// gateway is behind, their buffers are not reposted, so the peer runs out of
+// credits. When the send queue or our credits run out, work stays queued.
+package smbdirect
+
+import (
+	"cmp"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
+	"github.com/smbdgw/smbdgw/plugins/transport"
+)
+
+// The defaults. Credits and the sizes on a card are those of Windows (MS-SMBD appendix B).
+const (
+	defaultCredits     = 255
+	defaultSendSize    = 1364
+	defaultReceiveSize = 8192
+
+	// Without a card every fragment costs a system call. This size fills one
+	// loopback segment; only a peer that offers as much gets it.
+	softwareMessageSize = 64<<10 - 128
+
+	maxFragmentedSize = 1<<20 + 64<<10 // a signed 1 MiB WRITE, with whatever is compounded to it
+	maxReadWriteSize  = 8 << 20
+	receiveBudget     = 2 << 20 // larger receives mean fewer credits
+	sendQueueDepth    = 256
+	readDepth         = 16
+)
+
+// Options tune connections. The zero value of each field is its default.
+type Options struct {
+	Log      *slog.Logger
+	Counters *Counters // shared by the connections of a process
+
+	Credits     int // asked of the peer, and the most that it is granted: 255
+	SendSize    int // the longest Send: 1364 on a card, about 64 KiB in software
+	ReceiveSize int // the longest Send of the peer: 8192 on a card, about 64 KiB in software
+
+	MaxNegotiating   int           // connections of one listener that have yet to negotiate: 1024
+	NegotiateTimeout time.Duration // to connect and negotiate: 30 s
+	IdleTimeout      time.Duration // of silence before a keepalive: 120 s
+	ProbeTimeout     time.Duration // for the answer to each of three keepalives: 5 s
+	StallTimeout     time.Duration // for an operation to finish, or a message to arrive whole: 60 s
+}
+
+func (o Options) withDefaults() Options {
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	o.Counters = cmp.Or(o.Counters, new(Counters))
+	o.Credits = cmp.Or(o.Credits, defaultCredits)
+	o.MaxNegotiating = cmp.Or(o.MaxNegotiating, 1024)
+	o.NegotiateTimeout = cmp.Or(o.NegotiateTimeout, 30*time.Second)
+	o.IdleTimeout = cmp.Or(o.IdleTimeout, 120*time.Second)
+	o.ProbeTimeout = cmp.Or(o.ProbeTimeout, 5*time.Second)
+	o.StallTimeout = cmp.Or(o.StallTimeout, 60*time.Second)
+	return o
+}
+
+// sizes are what this side offers on a device.
+func (o Options) sizes(device rdma.Device) sizes {
+	send, receive := defaultSendSize, defaultReceiveSize
+	if device.Software {
+		send, receive = softwareMessageSize, softwareMessageSize
+	}
+	return sizes{send: cmp.Or(o.SendSize, send), receive: cmp.Or(o.ReceiveSize, receive), readWrite: maxReadWriteSize}
+}
+
+// Counters sum up connections. They are safe for concurrent use.
+type Counters struct {
+	sendCredits, receiveCredits, registered atomic.Int64
+	creditStalls, queueStalls, rejected     atomic.Int64
+	readBytes, writeBytes                   atomic.Int64
+}
+
+// Snapshot returns the present values.
+func (c *Counters) Snapshot() transport.Counters {
+	return transport.Counters{
+		SendCredits:     uint64(c.sendCredits.Load()),
+		ReceiveCredits:  uint64(c.receiveCredits.Load()),
+		RegisteredBytes: uint64(c.registered.Load()),
+		CreditStalls:    uint64(c.creditStalls.Load()),
+		SendQueueStalls: uint64(c.queueStalls.Load()),
+		RDMAReadBytes:   uint64(c.readBytes.Load()),
+		RDMAWriteBytes:  uint64(c.writeBytes.Load()),
+		Rejected:        uint64(c.rejected.Load()),
+	}
+}

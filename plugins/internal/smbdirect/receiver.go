@@ -1,0 +1,98 @@
+package smbdirect
+
+import (
+	"bytes"
+
+	"github.com/smbdgw/smbdgw/plugins/internal/fifo"
+	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
+	"github.com/smbdgw/smbdgw/plugins/transport"
+)
+
+const (
+	spillBudget   = 2 << 20
+	spillOverhead = 128 // charged for each piece, so that tiny ones are bounded too
+)
+
+// receiver checks fragments, passes them on and recycles their buffers.
+type receiver struct {
+	credits *credits
+	slots   slots
+
+	expected int    // bytes that the message under way still lacks
+	whole    uint64 // messages that have arrived in full
+
+	held       fifo.Queue[piece] // what the gateway has not taken, oldest first
+	spilled    int               // the first so many of held are copies on the heap
+	spillBytes int
+
+	requests []rdma.ReceiveRequest // for the caller to post, before any send
+}
+
+type piece struct {
+	data      []byte
+	remaining int
+	slot      int
+	cost      int // against spillBudget, if it is a copy
+}
+
+// repost makes a slot available for granting.
+func (r *receiver) repost(slot int) {
+	r.requests = append(r.requests, rdma.ReceiveRequest{ID: uint64(slot), Local: r.slots.at(slot), LocalKey: r.slots.key})
+	r.credits.free++
+}
+
+// received takes the message that has arrived in a slot (MS-SMBD 3.1.5.8).
+func (r *receiver) received(slot, length int) error {
+	h, payload, err := parseData(r.slots.at(slot)[:length])
+	if err != nil {
+		return err
+	}
+	if err := r.credits.received(h, len(payload) > 0); err != nil {
+		return err
+	}
+	if len(payload) == 0 { // Linux slips these between fragments
+		r.repost(slot)
+		return nil
+	}
+	remaining := int(h.remaining)
+	if r.expected > 0 && len(payload)+remaining != r.expected {
+		return violation("fragment of %d bytes announces %d more, but %d were due", len(payload), remaining, r.expected)
+	}
+	if r.expected = remaining; remaining == 0 {
+		r.whole++
+	}
+	r.held.Push(piece{data: payload, remaining: remaining, slot: slot})
+	return nil
+}
+
+// deliver gives the gateway as much as it takes.
+func (r *receiver) deliver(host transport.Host) {
+	for r.held.Len() > 0 {
+		p := r.held.At(0)
+		if p.data = p.data[host.Deliver(p.data, p.remaining):]; len(p.data) > 0 {
+			return
+		}
+		if r.spilled > 0 {
+			r.spilled--
+			r.spillBytes -= p.cost
+		} else {
+			r.repost(p.slot)
+		}
+		r.held.Pop()
+	}
+}
+
+// spill frees one slot by moving its piece to the heap. A gateway may stop
+// reading until its responses have left, and those need credits, which the peer
+// can grant only in a message: so one more message has to be let in.
+func (r *receiver) spill() bool {
+	if r.spilled == r.held.Len() || r.spillBytes >= spillBudget {
+		return false
+	}
+	p := r.held.At(r.spilled)
+	p.data, p.cost = bytes.Clone(p.data), len(p.data)+spillOverhead
+	r.spilled++
+	r.spillBytes += p.cost
+	r.repost(p.slot)
+	return true
+}

@@ -1,0 +1,206 @@
+package smbdirect
+
+import (
+	"github.com/smbdgw/smbdgw/plugins/internal/fifo"
+	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
+	"github.com/smbdgw/smbdgw/plugins/transport"
+)
+
+// sender turns operations into work requests, as far as credits, the ORD and
+// the send queue allow. RDMA Reads need no credit, so they queue apart from messages.
+//
+// Work requests are numbered as they are made. A number is the request's ID and
+// picks its slot, and one completion retires every request up to its own.
+type sender struct {
+	credits  *credits
+	counters *Counters
+
+	slots       slots // one for each place in the send queue
+	maxPayload  int
+	gather      bool // payload goes from where it is, and a slot holds only the header
+	maxTransfer int
+	ord         int
+
+	messages, reads fifo.Queue[job]
+	inFlight        fifo.Queue[flight]
+	next            uint64 // the number of the next request
+	readsInFlight   int
+	stall           stall
+
+	requests []rdma.SendRequest // for the caller to post
+	done     []transport.OpID   // for the caller to report
+}
+
+// job is an operation, cut down to the part that has no work request yet.
+type job struct {
+	transport.Op
+	placed uint32 // bytes of Remote[0] that have one
+}
+
+// flight is what a work request's completion means.
+type flight struct {
+	read bool
+	ends bool // operation op is then complete
+	op   transport.OpID
+}
+
+// stall is why work waits.
+type stall uint8
+
+const (
+	flowing stall = iota
+	forCredit
+	forQueue
+)
+
+func (s *sender) submit(op transport.Op) {
+	if op.Kind == transport.OpRead {
+		s.reads.Push(job{Op: op})
+	} else {
+		s.messages.Push(job{Op: op})
+	}
+}
+
+func (s *sender) idle() bool {
+	return s.messages.Len() == 0 && s.reads.Len() == 0 && s.inFlight.Len() == 0
+}
+
+func (s *sender) hasRoom() bool { return s.inFlight.Len() < s.slots.count }
+
+// plan makes every work request that can be posted now.
+func (s *sender) plan() {
+	for s.reads.Len() > 0 && s.readsInFlight < s.ord && s.hasRoom() {
+		s.planRead()
+	}
+	for s.messages.Len() > 0 && s.hasRoom() {
+		j := s.messages.At(0)
+		if j.Kind == transport.OpWriteSend && len(j.Local.Bytes) > 0 {
+			write := s.transfer(j, rdma.OpWrite)
+			s.counters.writeBytes.Add(int64(len(write.Local)))
+			s.add(write, flight{})
+		} else if s.credits.canSend() {
+			s.planFragment(j)
+		} else {
+			break
+		}
+	}
+	// Never between two fragments: a literal reader of MS-SMBD 3.1.5.8 would disconnect.
+	if s.messages.Len() == 0 && s.credits.wantsEmpty() && s.credits.canSend() && s.hasRoom() {
+		s.add(s.send(s.credits.spend(), nil), flight{})
+	}
+	if n := len(s.requests); n > 0 {
+		s.requests[n-1].Signaled = true
+	}
+	s.countStall()
+}
+
+func (s *sender) planRead() {
+	j := s.reads.At(0)
+	read := s.transfer(j, rdma.OpRead)
+	read.Signaled = true // it frees a place under the ORD
+	s.readsInFlight++
+	s.counters.readBytes.Add(int64(len(read.Local)))
+	f := flight{read: true, ends: len(j.Local.Bytes) == 0, op: j.ID}
+	s.add(read, f)
+	if f.ends {
+		s.reads.Pop()
+	}
+}
+
+// transfer takes the next piece off a job's buffer.
+func (s *sender) transfer(j *job, op rdma.Op) rdma.SendRequest {
+	remote := j.Remote[0]
+	n := atMost(s.maxTransfer, remote.Length-j.placed)
+	request := rdma.SendRequest{
+		Op:            op,
+		Local:         j.Local.Bytes[:n],
+		LocalKey:      j.Local.Region.(*region).LocalKey,
+		RemoteAddress: remote.Offset + uint64(j.placed),
+		RemoteKey:     remote.Token,
+	}
+	j.Local.Bytes = j.Local.Bytes[n:]
+	if j.placed += uint32(n); j.placed == remote.Length {
+		j.Remote, j.placed = j.Remote[1:], 0
+	}
+	return request
+}
+
+func (s *sender) planFragment(j *job) {
+	payload := j.Message[:min(len(j.Message), s.maxPayload)]
+	j.Message = j.Message[len(payload):]
+	h := s.credits.spend()
+	h.remaining = uint32(len(j.Message))
+	request := s.send(h, payload)
+	if h.remaining > 0 {
+		s.add(request, flight{})
+		return
+	}
+	if j.Invalidate {
+		request.Op, request.RemoteKey = rdma.OpSendInvalidate, j.Token
+	}
+	copied := j.Kind == transport.OpSend && !s.gather
+	if copied {
+		s.done = append(s.done, j.ID)
+	}
+	request.Signaled = !copied
+	s.add(request, flight{ends: !copied, op: j.ID})
+	s.messages.Pop()
+}
+
+func (s *sender) send(h header, payload []byte) rdma.SendRequest {
+	slot := s.slots.at(int(s.next % uint64(s.slots.count)))
+	request := rdma.SendRequest{Op: rdma.OpSend, Local: h.append(slot[:0], len(payload)), LocalKey: s.slots.key}
+	if s.gather {
+		request.Tail = payload
+	} else {
+		request.Local = append(request.Local, payload...)
+	}
+	return request
+}
+
+func (s *sender) add(request rdma.SendRequest, f flight) {
+	request.ID = s.next
+	s.next++
+	// A long batch frees its first places while the last are still on their way.
+	request.Signaled = request.Signaled || s.next%64 == 0
+	s.inFlight.Push(f)
+	s.requests = append(s.requests, request)
+}
+
+// retired counts the requests that have completed.
+func (s *sender) retired() uint64 { return s.next - uint64(s.inFlight.Len()) }
+
+// completed retires the requests up to and including id.
+func (s *sender) completed(id uint64) {
+	for s.inFlight.Len() > 0 && s.retired() <= id {
+		f := s.inFlight.Pop()
+		if f.read {
+			s.readsInFlight--
+		}
+		if f.ends {
+			s.done = append(s.done, f.op)
+		}
+	}
+}
+
+// countStall counts each wait once, when it begins.
+func (s *sender) countStall() {
+	was := s.stall
+	switch {
+	case s.messages.Len()+s.reads.Len() > 0 && !s.hasRoom():
+		s.stall = forQueue
+	case s.messages.Len() > 0:
+		s.stall = forCredit
+	default:
+		s.stall = flowing
+	}
+	if s.stall == was && len(s.requests) == 0 {
+		return
+	}
+	switch s.stall {
+	case forQueue:
+		s.counters.queueStalls.Add(1)
+	case forCredit:
+		s.counters.creditStalls.Add(1)
+	}
+}
