@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"fmt"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,3 +23,20 @@ func Map(size int) ([]byte, error) {
 func Unmap(memory []byte) error {
 	return unix.Munmap(memory)
 }
+
+// Within says whether part is a piece of memory, as a provider without a card must check.
+func Within(memory, part []byte) bool {
+	offset := address(part) - address(memory)
+	return len(part) <= len(memory) && offset <= uintptr(len(memory)-len(part))
+}
+
+// Discard frees the whole pages inside b, which then read as zeros.
+func Discard(b []byte) {
+	page := unix.Getpagesize()
+	skip := int(-address(b) % uintptr(page))
+	if size := (len(b) - skip) / page * page; size > 0 {
+		_ = unix.Madvise(b[skip:skip+size], unix.MADV_DONTNEED) // if it fails, the pages merely stay
+	}
+}
+
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
-	"unsafe"
 
 	"github.com/smbdgw/smbdgw/plugins/internal/fifo"
 	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
@@ -213,10 +212,6 @@ func (e *end) receive(send rdma.SendRequest) error {
 
 // covers says whether b lies in the region that key names, with that access.
 func (e *end) covers(key uint32, b []byte, access rdma.Access) bool {
-	if len(b) == 0 {
-		return true
-	}
 	r := e.regions[key]
-	offset := uintptr(unsafe.Pointer(unsafe.SliceData(b))) - uintptr(unsafe.Pointer(unsafe.SliceData(r.memory)))
-	return r.access&access == access && len(b) <= len(r.memory) && offset <= uintptr(len(r.memory)-len(b))
+	return len(b) == 0 || r.access&access == access && rdma.Within(r.memory, b)
 }

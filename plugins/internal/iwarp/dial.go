@@ -1,0 +1,94 @@
+package iwarp
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
+)
+
+// route is the initiator's side of the start-up.
+type route struct {
+	endpoint
+}
+
+// Connect returns the private data of a rejection along with the error.
+func (r *route) Connect(ctx context.Context, offer rdma.Params) (rdma.Params, error) {
+	if err := r.check(offer); err != nil {
+		return rdma.Params{}, err
+	}
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", r.remote.String())
+	if err != nil {
+		return rdma.Params{}, err
+	}
+	r.local = addrPort(socket.LocalAddr())
+
+	request := r.request(offer)
+	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	reply, err := exchange(socket, request)
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err == nil {
+		err = r.qp.attach(socket.(*net.TCPConn), agree(request, reply))
+	} else {
+		_ = socket.Close()
+	}
+	if err != nil {
+		err = fmt.Errorf("iWARP start-up with %v: %w", r.remote, err)
+	}
+	return reply.Params, err
+}
+
+func (r *route) request(offer rdma.Params) startup {
+	request := startup{flags: bit[uint8](!r.options.NoCRC, flagCRC), revision: 1, Params: offer}
+	if !r.options.Revision1 {
+		request.flags |= flagEnhanced
+		request.revision = 2
+		request.peerToPeer = r.options.PeerToPeer
+		request.rtr = bit(r.options.PeerToPeer, rtrWrite|rtrRead|rtrSend)
+	}
+	return request
+}
+
+func exchange(socket net.Conn, request startup) (startup, error) {
+	if _, err := socket.Write(request.marshal(requestKey)); err != nil {
+		return startup{}, err
+	}
+	reply, err := readStartup(socket, replyKey)
+	switch {
+	case err != nil:
+		return reply, fmt.Errorf("no MPA reply: %w", err)
+	case reply.has(flagReject):
+		return reply, rdma.ErrRejected
+	}
+	return reply, reply.unsupported()
+}
+
+// agreement is the outcome of the start-up.
+type agreement struct {
+	initiator bool
+	crc       bool
+	ird, ord  int
+	rtr       rtr    // the initiator's first message, if any
+	fault     *fault // why the initiator cannot go on
+}
+
+// agree is the initiator's reading of the reply (RFC 6581 section 9).
+func agree(request, reply startup) agreement {
+	a := agreement{initiator: true, crc: request.has(flagCRC) || reply.has(flagCRC), ird: request.IRD, ord: request.ORD}
+	if reply.has(flagEnhanced) {
+		a.ord = min(a.ord, reply.IRD)
+		if reply.ORD > a.ird && reply.ORD != depthMask { // all ones: not negotiated
+			a.fault = faultIRD
+		}
+	}
+	if reply.peerToPeer {
+		a.rtr = (request.rtr & reply.rtr).preferred()
+	}
+	if request.peerToPeer && a.rtr == 0 {
+		a.fault = faultRTR
+	}
+	return a
+}

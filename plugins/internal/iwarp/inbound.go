@@ -1,0 +1,117 @@
+package iwarp
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Short frames are read many at a time and copied, which is cheaper than a
+	// system call each. Around long ones, only enough for the next headers is
+	// read ahead, so that their payload goes straight to its buffer.
+	bufferSize = 32 << 10
+	longFrame  = 16 << 10
+	shortAhead = 512
+	bulkMemory = 4 // short frames, after which long ones are no longer expected
+)
+
+// inbound reads frames from the socket.
+type inbound struct {
+	raw    syscall.RawConn
+	buffer []byte
+	unread []byte // the part of buffer that was read ahead
+	bulk   int
+
+	// The arguments and results of recv, a method value made once.
+	recv    func(fd uintptr) bool
+	targets [2][]byte
+	n       int
+	err     error
+
+	head    [untaggedSize]byte
+	header  []byte    // the present segment's
+	control [128]byte // the payload of a Read Request or a Terminate
+	trailer [3 + crcSize]byte
+
+	msn      [queues]uint32 // of the last whole message
+	received int            // bytes of the Send under way
+	first    segment        // its first segment
+	skipSend bool           // the next Send is the RTR
+}
+
+func (in *inbound) init(raw syscall.RawConn) {
+	in.raw, in.buffer, in.bulk, in.recv = raw, make([]byte, bufferSize), bulkMemory, in.readVectors
+}
+
+func (in *inbound) readVectors(fd uintptr) (done bool) {
+	for {
+		in.n, in.err = unix.Readv(int(fd), in.targets[:])
+		if !errors.Is(in.err, unix.EINTR) {
+			return !errors.Is(in.err, unix.EAGAIN)
+		}
+	}
+}
+
+// read fills b.
+func (in *inbound) read(b []byte) error {
+	n := copy(b, in.unread)
+	b, in.unread = b[n:], in.unread[n:]
+	for len(b) > 0 {
+		in.targets = [2][]byte{b, in.buffer}
+		if in.bulk > 0 {
+			in.targets[1] = in.buffer[:shortAhead]
+		}
+		if err := in.raw.Read(in.recv); err != nil {
+			return err
+		}
+		if in.err != nil {
+			return in.err
+		}
+		if in.n == 0 {
+			return io.EOF
+		}
+		n = min(in.n, len(b))
+		b, in.unread = b[n:], in.buffer[:in.n-n]
+	}
+	return nil
+}
+
+// readHeader reads the next segment's header. The error is faultLength if the frame cannot hold it.
+func (in *inbound) readHeader() error {
+	const start = lengthSize + 2
+	if err := in.read(in.head[:start]); err != nil {
+		return err
+	}
+	in.header = in.head[:headerSize(in.head[2]&controlTagged != 0)]
+	size := lengthSize + int(be.Uint16(in.header))
+	if size < len(in.header) {
+		return faultLength
+	}
+	if in.bulk = max(in.bulk-1, 0); size >= longFrame {
+		in.bulk = bulkMemory
+	}
+	return in.read(in.header[start:])
+}
+
+// readPayload reads the rest of the frame, with its payload into b. The error
+// is faultCRC if the sum is to be checked and wrong.
+func (in *inbound) readPayload(b []byte, check bool) error {
+	if err := in.read(b); err != nil {
+		return err
+	}
+	pad := padding(len(in.header) + len(b))
+	trailer := in.trailer[:pad+crcSize]
+	if err := in.read(trailer); err != nil || !check {
+		return err
+	}
+	sum := crc32.Update(crc32.Checksum(in.header, castagnoli), castagnoli, b)
+	if crc32.Update(sum, castagnoli, trailer[:pad]) != binary.LittleEndian.Uint32(trailer[pad:]) {
+		return faultCRC
+	}
+	return nil
+}

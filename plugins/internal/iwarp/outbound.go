@@ -1,0 +1,170 @@
+package iwarp
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// A batch is still in the cache when the kernel copies what the CRC has just read.
+	maxBatchBytes  = 256 << 10
+	maxBatchFrames = 256 // of four vectors each, and IOV_MAX is 1024
+	minFrameSize   = 128
+)
+
+// outbound is a batch of frames on its way into the socket. Payload stays where it is.
+type outbound struct {
+	raw  syscall.RawConn
+	crc  bool
+	rest func() // goes on transmitting
+	err  error  // of the socket, for good
+
+	frameSize int  // the longest frame that fits a TCP segment
+	outgrown  bool // a message did not fit one, so ask again: the size grows with the window
+
+	frames  []frame
+	bytes   int
+	vectors []unix.Iovec
+	unsent  []unix.Iovec
+	wait    bool
+
+	// Method values, made once so that a call allocates nothing.
+	send    func(fd uintptr) bool
+	measure func(fd uintptr)
+}
+
+// frame is an FPDU (RFC 5044 section 4.1).
+type frame struct {
+	head     [untaggedSize + readRequestSize]byte
+	headSize int
+	parts    [2][]byte
+	trailer  [3 + crcSize]byte
+
+	endsWork bool
+	releases *region
+}
+
+func (o *outbound) init(raw syscall.RawConn, crc bool, rest func()) {
+	*o = outbound{raw: raw, crc: crc, rest: rest, frameSize: minFrameSize, outgrown: true}
+	o.send, o.measure = o.sendVectors, o.measureSegment
+	o.reset()
+}
+
+func (o *outbound) measureSegment(fd uintptr) {
+	if mss, err := unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG); err == nil {
+		o.frameSize = min(max(mss, minFrameSize), maxFrameSize) &^ 3
+	}
+}
+
+func (o *outbound) reset() {
+	if o.outgrown {
+		_ = o.raw.Control(o.measure) // on a closed socket the size no longer matters
+	}
+	o.frames, o.vectors, o.bytes, o.outgrown = o.frames[:0], o.vectors[:0], 0, false
+}
+
+func (o *outbound) full() bool { return len(o.frames) == maxBatchFrames || o.bytes >= maxBatchBytes }
+
+// cut moves the next segment of m into the batch, and says whether it was the last.
+func (o *outbound) cut(m *message) bool {
+	o.frames = append(o.frames, frame{})
+	f := &o.frames[len(o.frames)-1]
+	room := o.frameSize - headerSize(m.op.tagged()) - crcSize
+	m.length = 0
+	for i, part := range m.parts {
+		n := min(len(part), room-m.length)
+		f.parts[i], m.parts[i] = part[:n], part[n:]
+		m.length += n
+	}
+	m.last = len(m.parts[0])+len(m.parts[1]) == 0
+	if m.op == opReadRequest {
+		m.length = readRequestSize
+		f.headSize = len(m.request.append(m.append(f.head[:0])))
+	} else {
+		f.headSize = len(m.append(f.head[:0]))
+	}
+	m.offset += uint64(m.length)
+	o.bytes += m.length
+	if m.last {
+		f.endsWork, f.releases = m.isWork, m.source
+	} else {
+		o.outgrown = true
+	}
+	return m.last
+}
+
+// seal pads and sums the frames, and lists their pieces for the kernel.
+func (o *outbound) seal() {
+	for i := range o.frames {
+		f := &o.frames[i]
+		pad := padding(f.headSize + len(f.parts[0]) + len(f.parts[1]))
+		pieces := [...][]byte{f.head[:f.headSize], f.parts[0], f.parts[1], f.trailer[:pad]}
+		if o.crc {
+			var sum uint32
+			for _, piece := range pieces {
+				sum = crc32.Update(sum, castagnoli, piece)
+			}
+			binary.LittleEndian.PutUint32(f.trailer[pad:], sum)
+		}
+		pieces[3] = f.trailer[:pad+crcSize]
+		for _, piece := range pieces {
+			if len(piece) > 0 {
+				o.vectors = append(o.vectors, vector(piece))
+			}
+		}
+	}
+	o.unsent = o.vectors
+}
+
+func vector(b []byte) unix.Iovec {
+	v := unix.Iovec{Base: unsafe.SliceData(b)}
+	v.SetLen(len(b))
+	return v
+}
+
+// flush writes the batch. It returns false if the socket is full and wait is not set.
+func (o *outbound) flush(wait bool) bool {
+	if len(o.vectors) == 0 {
+		o.seal()
+	}
+	o.wait = wait
+	if err := o.raw.Write(o.send); err != nil {
+		o.err = err
+	}
+	return len(o.unsent) == 0 || o.err != nil
+}
+
+func (o *outbound) sendVectors(fd uintptr) (done bool) {
+	for len(o.unsent) > 0 {
+		header := unix.Msghdr{Iov: &o.unsent[0]}
+		header.SetIovlen(len(o.unsent))
+		n, _, errno := unix.Syscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&header)), unix.MSG_NOSIGNAL)
+		switch errno {
+		case 0:
+			o.advance(int(n))
+		case unix.EINTR:
+		case unix.EAGAIN:
+			return !o.wait
+		default:
+			o.err = errno
+			return true
+		}
+	}
+	return true
+}
+
+func (o *outbound) advance(n int) {
+	for n > 0 {
+		piece := unsafe.Slice(o.unsent[0].Base, o.unsent[0].Len)
+		if n < len(piece) {
+			o.unsent[0] = vector(piece[n:])
+			return
+		}
+		n -= len(piece)
+		o.unsent = o.unsent[1:]
+	}
+}

@@ -1,0 +1,192 @@
+package iwarp
+
+import (
+	"time"
+
+	"github.com/smbdgw/smbdgw/plugins/internal/fifo"
+	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
+)
+
+// sendQueue is everything that waits to be sent or to complete.
+type sendQueue struct {
+	work       fifo.Queue[rdma.SendRequest]
+	started    int // so many of work have become messages
+	written    int // and so many of those are wholly in the socket
+	answered   int // Reads in work whose data is in place
+	unsignaled int // requests retired since the last completion
+
+	reads     fifo.Queue[read]    // ours, waiting for their responses
+	responses fifo.Queue[message] // to the peer's Reads
+	signal    rtr                 // an empty message that no work request stands for
+
+	current   message
+	cutting   bool // current has more segments
+	responded bool // the last message was a response, so it is the turn of work
+	msn       [queues]uint32
+}
+
+// read is an outstanding RDMA Read. Its sink offset starts at 0.
+type read struct {
+	sink   []byte
+	stag   uint32
+	placed int
+	signal bool // the RTR, with no work request
+}
+
+// message is what is left of an RDMAP message that is being cut into segments.
+type message struct {
+	segment // of the next one
+	parts   [2][]byte
+	request readRequest // the payload, if it is one
+	isWork  bool
+	source  *region // held for a response
+}
+
+// transmit writes one batch without waiting, and leaves the rest to a
+// goroutine. It is called with the lock, and lets go of it for the system call.
+func (q *queuePair) transmit() {
+	if q.transmitting || q.mute || !q.attached {
+		return
+	}
+	q.transmitting = true
+	if q.fill() && (!q.write(false) || q.fill()) {
+		go q.out.rest()
+		return
+	}
+	q.stopTransmitting()
+}
+
+func (q *queuePair) transmitRest() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.write(true) && q.fill() { //nolint:revive // the conditions do the work
+	}
+	q.stopTransmitting()
+}
+
+func (q *queuePair) stopTransmitting() {
+	q.transmitting = false
+	if q.state == closing || q.out.err != nil {
+		q.mute = true
+		_ = q.socket.CloseWrite() // the peer may have gone already
+		q.settled.Broadcast()
+	}
+}
+
+// write sends the batch and says whether that is over, for better or worse.
+func (q *queuePair) write(wait bool) bool {
+	q.mu.Unlock()
+	over := q.out.flush(wait)
+	q.mu.Lock()
+	if !over {
+		return false
+	}
+	if q.out.err != nil {
+		// The receiving side reports the end, after what the peer said last.
+		if q.err == nil {
+			_ = q.socket.SetReadDeadline(time.Now().Add(linger))
+		}
+		return true
+	}
+	for i := range q.out.frames {
+		f := &q.out.frames[i]
+		if f.endsWork {
+			q.written++
+		}
+		q.release(f.releases)
+	}
+	q.out.reset()
+	q.retire()
+	return true
+}
+
+// retire completes work in order: a Read holds up whatever follows it.
+func (q *queuePair) retire() {
+	for q.written > 0 {
+		if q.work.At(0).Op == rdma.OpRead {
+			if q.answered == 0 {
+				return
+			}
+			q.answered--
+		}
+		r := q.work.Pop()
+		q.started--
+		q.written--
+		if q.unsignaled++; r.Signaled {
+			q.complete(rdma.Completion{ID: r.ID, Op: r.Op}, rdma.Depths{Send: q.unsignaled})
+			q.unsignaled = 0
+		}
+	}
+}
+
+// fill puts segments into the empty batch, and says whether there were any.
+func (q *queuePair) fill() bool {
+	if q.out.err != nil {
+		return false
+	}
+	if q.state == terminate {
+		q.state = closing
+		q.begin(message{segment: segment{op: opTerminate}, parts: [2][]byte{q.farewell}})
+		q.out.cut(&q.current)
+	}
+	for q.state == readyToSend && !q.out.full() && (q.cutting || q.beginNext()) {
+		q.cutting = !q.out.cut(&q.current)
+	}
+	return len(q.out.frames) > 0
+}
+
+func (q *queuePair) begin(m message) {
+	if !m.op.tagged() {
+		q.msn[m.op.queue()]++
+		m.msn = q.msn[m.op.queue()]
+	}
+	q.current, q.responded = m, m.op == opReadResponse
+}
+
+// beginNext picks the next message, if there is one. Responses and our own work take turns.
+func (q *queuePair) beginNext() bool {
+	hasWork := q.started < q.work.Len() && (q.work.At(q.started).Op != rdma.OpRead || q.reads.Len() < q.ord)
+	switch {
+	case q.signal != 0:
+		q.begin(q.signalMessage())
+	case q.responses.Len() > 0 && (!hasWork || !q.responded):
+		q.begin(q.responses.Pop())
+	case hasWork:
+		q.begin(q.workMessage(q.work.At(q.started)))
+		q.started++
+	default:
+		return false
+	}
+	return true
+}
+
+// signalMessage uses STag 1, as siw does: some cards refuse 0 even in an empty message.
+func (q *queuePair) signalMessage() message {
+	kind := q.signal
+	q.signal = 0
+	switch kind {
+	case rtrWrite:
+		return message{segment: segment{op: opWrite, stag: 1}}
+	case rtrRead:
+		q.reads.Push(read{stag: 1, signal: true})
+		return message{segment: segment{op: opReadRequest}, request: readRequest{sinkSTag: 1, sourceSTag: 1}}
+	}
+	return message{segment: segment{op: opSend}}
+}
+
+func (q *queuePair) workMessage(r *rdma.SendRequest) message {
+	m := message{isWork: true, parts: [2][]byte{r.Local, r.Tail}}
+	switch r.Op {
+	case rdma.OpSendInvalidate:
+		m.segment = segment{op: opSendInvalidate, stag: r.RemoteKey}
+	case rdma.OpWrite:
+		m.segment = segment{op: opWrite, stag: r.RemoteKey, offset: r.RemoteAddress}
+	case rdma.OpRead:
+		q.reads.Push(read{sink: r.Local, stag: r.LocalKey})
+		m.op, m.parts = opReadRequest, [2][]byte{}
+		m.request = readRequest{sinkSTag: r.LocalKey, size: uint32(len(r.Local)), sourceSTag: r.RemoteKey, sourceOffset: r.RemoteAddress}
+	default:
+		m.op = opSend
+	}
+	return m
+}
