@@ -1,0 +1,162 @@
+package pluginwire
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/internal/shm"
+)
+
+const (
+	// RingSize is the capacity for submissions and for messages. Longer ones
+	// stream through.
+	RingSize = 256 << 10
+	// Tickets is how many transfers may be pending. The ring of completions
+	// holds as many, so it is never full.
+	Tickets = 256
+	// LengthSize is the size of the length before a received message.
+	LengthSize = 4
+
+	headersSize = 64 << 10 // a whole number of pages on every architecture
+	memorySize  = headersSize + 2*RingSize
+)
+
+// Ticket names a pending transfer.
+type Ticket = byte
+
+// Rings are the shared memory and the bells of one connection.
+type Rings struct {
+	Memory                             []byte
+	Submissions, Messages, Completions shm.Ring
+
+	PluginBell     shm.Bell // submissions, or room for messages
+	MessageBell    shm.Bell // messages
+	CompletionBell shm.Bell // completions, or room for submissions
+}
+
+// CreateRings makes the rings of a connection and sends them down its call socket.
+func CreateRings(calls *Socket) (Rings, error) {
+	memory, fd, err := shm.Create("smbdgw-rings", memorySize)
+	if err != nil {
+		return Rings{}, err
+	}
+	defer unix.Close(fd)
+	fds := []int{fd}
+	for len(fds) < maxFDs && err == nil {
+		var bell shm.Bell
+		if bell, err = shm.NewBell(); err == nil {
+			fds = append(fds, int(bell))
+		}
+	}
+	if err == nil {
+		err = calls.Send([]byte{0}, fds...)
+	}
+	if err != nil {
+		CloseAll(fds[1:])
+		shm.Unmap(memory)
+		return Rings{}, err
+	}
+	return layOut(memory, fds[1:]), nil
+}
+
+// ReceiveRings is the other side of CreateRings.
+func ReceiveRings(calls *Socket) (Rings, error) {
+	_, fds, err := calls.Receive()
+	if err != nil {
+		return Rings{}, err
+	}
+	if len(fds) != maxFDs {
+		CloseAll(fds)
+		return Rings{}, ErrNoDescriptor
+	}
+	defer unix.Close(fds[0])
+	memory, err := shm.Map(fds[0])
+	if err == nil && len(memory) != memorySize {
+		shm.Unmap(memory)
+		err = fmt.Errorf("the rings have %d bytes, not %d", len(memory), memorySize)
+	}
+	if err != nil {
+		CloseAll(fds[1:])
+		return Rings{}, err
+	}
+	return layOut(memory, fds[1:]), nil
+}
+
+func layOut(memory []byte, bells []int) Rings {
+	const h = shm.HeaderSize
+	return Rings{
+		Memory:         memory,
+		Submissions:    shm.NewRing(memory, memory[headersSize:][:RingSize]),
+		Messages:       shm.NewRing(memory[h:], memory[headersSize+RingSize:]),
+		Completions:    shm.NewRing(memory[2*h:], memory[3*h:][:Tickets]),
+		PluginBell:     shm.Bell(bells[0]),
+		MessageBell:    shm.Bell(bells[1]),
+		CompletionBell: shm.Bell(bells[2]),
+	}
+}
+
+// Extent is a part of a step of the arena.
+type Extent struct {
+	Step           uint8
+	Offset, Length uint32
+}
+
+func (e Extent) append(b []byte) []byte {
+	return le.AppendUint32(le.AppendUint32(append(b, e.Step), e.Offset), e.Length)
+}
+
+func parseExtent(b []byte) Extent { return Extent{b[0], le.Uint32(b[1:]), le.Uint32(b[5:])} }
+
+var le = binary.LittleEndian
+
+// DescriptorSize is the size of an encoded Descriptor.
+const DescriptorSize = 16
+
+// Descriptor names memory that is open to a peer (MS-SMBD 2.2.3.1).
+type Descriptor struct {
+	Offset uint64
+	Token  uint32
+	Length uint32
+}
+
+// Append encodes d onto b.
+func (d Descriptor) Append(b []byte) []byte {
+	return le.AppendUint32(le.AppendUint32(le.AppendUint64(b, d.Offset), d.Token), d.Length)
+}
+
+// ParseDescriptor decodes the first DescriptorSize bytes of b.
+func ParseDescriptor(b []byte) Descriptor {
+	return Descriptor{le.Uint64(b), le.Uint32(b[8:]), le.Uint32(b[12:])}
+}
+
+// SubmissionSize is the size of an encoded Submission.
+const SubmissionSize = 21
+
+// Submission heads an operation. With only a message it is a send, with only
+// descriptors an RDMA Read, and with both an RDMA Write and a send.
+type Submission struct {
+	MessageSize uint32
+	Token       uint32
+	Invalidate  bool
+	Descriptors uint16
+	Ticket      Ticket
+	Local       Extent
+}
+
+// Append encodes s onto b.
+func (s Submission) Append(b []byte) []byte {
+	var invalidate byte
+	if s.Invalidate {
+		invalidate = 1
+	}
+	b = le.AppendUint32(le.AppendUint32(b, s.MessageSize), s.Token)
+	b = le.AppendUint16(append(b, invalidate), s.Descriptors)
+	return s.Local.append(append(b, s.Ticket))
+}
+
+// ParseSubmission decodes the first SubmissionSize bytes of b.
+func ParseSubmission(b []byte) Submission {
+	return Submission{le.Uint32(b), le.Uint32(b[4:]), b[8] != 0, le.Uint16(b[9:]), b[11], parseExtent(b[12:])}
+}
