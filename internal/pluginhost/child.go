@@ -1,0 +1,157 @@
+package pluginhost
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/plugins/transport"
+)
+
+// child runs the program for go-plugin, whose own runner would leave orphans,
+// notice an exit only once the pipes close, and read any amount of log.
+type child struct {
+	process   *Process
+	cmd       *exec.Cmd
+	log       *logRelay
+	handshake string
+
+	exited  chan struct{} // the program is gone
+	cleaned chan struct{} // and so is its gRPC client
+
+	mu     sync.Mutex
+	reaped bool // from then on its ID may be another's
+}
+
+func newChild(p *Process) *child {
+	return &child{
+		process: p, log: &logRelay{log: p.log, flooded: p.fail},
+		exited: make(chan struct{}), cleaned: make(chan struct{}),
+	}
+}
+
+// Start runs the program and reads its first line, go-plugin's handshake.
+func (c *child) Start(context.Context) error {
+	stdout, stdoutFar, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	stderr, stderrFar, err := os.Pipe()
+	if err != nil {
+		return errors.Join(err, stdout.Close(), stdoutFar.Close())
+	}
+	c.cmd.Stdout, c.cmd.Stderr = stdoutFar, stderrFar
+	// Its own process group keeps the terminal's signals away from it.
+	c.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL, Setpgid: true}
+
+	started, logged := make(chan error), make(chan struct{})
+	go c.run(started, logged)
+	err = <-started
+	stdoutFar.Close()
+	stderrFar.Close()
+	go func() {
+		defer close(logged)
+		c.relay(stderr, stderr)
+	}()
+
+	lines := bufio.NewReader(stdout)
+	if err == nil {
+		stop := context.AfterFunc(c.process.ctx, func() { _ = stdout.SetReadDeadline(time.Unix(1, 0)) })
+		err = c.readHandshake(lines)
+		stop()
+	} else if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = fmt.Errorf("cannot run it: %w", pathErr.Err)
+	}
+	go c.relay(lines, stdout)
+	return err
+}
+
+func (c *child) relay(from io.Reader, pipe *os.File) {
+	defer pipe.Close()
+	_, _ = io.Copy(c.log.stream(), from) // ends with the program
+}
+
+func (c *child) readHandshake(lines *bufio.Reader) error {
+	line, err := lines.ReadSlice('\n')
+	if len(line) == 0 {
+		c.process.failSoon(errors.New("it is not a transport of smbdgw: it printed no handshake"))
+		return err
+	}
+	c.handshake = string(line)
+	fields := strings.Split(c.handshake, "|")
+	if len(fields) < 5 {
+		return fmt.Errorf("it is not a transport of smbdgw: it printed %.80q", line)
+	}
+	if fields[1] != strconv.Itoa(transport.ContractVersion) {
+		return fmt.Errorf("it speaks version %.10s of the transport contract, and this gateway version %d",
+			fields[1], transport.ContractVersion)
+	}
+	return nil
+}
+
+// run keeps its thread for as long as the program lives, because Pdeathsig
+// fires when the thread that forked ends, not the process.
+func (c *child) run(started chan<- error, logged <-chan struct{}) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer close(c.exited)
+	err := c.cmd.Start()
+	if started <- err; err != nil {
+		return
+	}
+	// Until it is reaped its ID is safe to use, to end what it started.
+	for errors.Is(unix.Waitid(unix.P_PID, c.cmd.Process.Pid, nil, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+		continue
+	}
+	c.kill()
+	c.mu.Lock()
+	c.reaped = true
+	c.mu.Unlock()
+	_ = c.cmd.Wait() // ProcessState says it all
+
+	select {
+	case <-logged:
+	case <-time.After(100 * time.Millisecond):
+	}
+	c.process.fail(fmt.Errorf("it exited (%v)%s", c.cmd.ProcessState, c.log.lastWords(c.cmd.ProcessState.Exited())))
+}
+
+func (c *child) kill() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.reaped {
+		_ = unix.Kill(-c.cmd.Process.Pid, unix.SIGKILL)
+		_ = c.cmd.Process.Kill() // in case it left its group
+	}
+}
+
+// The rest of go-plugin's runner.Runner.
+
+func (c *child) Wait(context.Context) error      { <-c.exited; return nil }
+func (c *child) Kill(context.Context) error      { return nil } // Process.fail does, with the cause
+func (c *child) Stdout() io.ReadCloser           { return io.NopCloser(strings.NewReader(c.handshake)) }
+func (c *child) Stderr() io.ReadCloser           { return io.NopCloser(strings.NewReader("")) }
+func (c *child) Name() string                    { return c.cmd.Path }
+func (c *child) ID() string                      { return strconv.Itoa(c.cmd.Process.Pid) }
+func (c *child) Diagnose(context.Context) string { return "" }
+
+func (c *child) PluginToHost(network, address string) (string, string, error) {
+	return network, address, nil
+}
+
+func (c *child) HostToPlugin(network, address string) (string, string, error) {
+	return network, address, nil
+}

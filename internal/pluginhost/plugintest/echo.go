@@ -1,0 +1,176 @@
+package plugintest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/smbdgw/smbdgw/plugins/transport"
+)
+
+// Messages that a connection obeys instead of echoing them.
+const (
+	Panic       = "!panic"        // the program crashes
+	StickSubmit = "!stick-submit" // Submit never returns
+	StickLoop   = "!stick-loop"   // a turn of the data loop never ends
+	StickClose  = "!stick-close"  // Close will never return
+	Flood       = "!flood"        // the program logs without end
+	Corrupt     = "!corrupt"      // the program overwrites the positions of its rings
+	Hold        = "!hold"         // nothing completes any more, as with a peer that grants no credit
+	HangUp      = "!hang-up"      // the peer leaves
+	Lie         = "!lie"          // a message's fragments do not add up
+)
+
+// MaxMessage is the limit of a connection in both directions.
+const MaxMessage = 4 << 20
+
+type echo struct {
+	*fake
+	remote netip.AddrPort
+
+	mu         sync.Mutex
+	host       transport.Host
+	queue      []transport.Op
+	done       []transport.OpID
+	ours       int64 // the memory that it has registered
+	held       bool
+	stickClose bool
+}
+
+func (e *echo) Info() transport.ConnInfo {
+	return transport.ConnInfo{
+		Provider: "fake", Local: e.remote, Remote: e.remote,
+		MaxSend: MaxMessage, MaxReceive: MaxMessage, MaxReadWrite: 8 << 20,
+	}
+}
+
+func (e *echo) Start(host transport.Host) { e.host = host }
+func (e *echo) Resume()                   { e.Submit(nil) }
+
+func (e *echo) Submit(ops []transport.Op) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.done = e.done[:0]
+	for _, op := range ops {
+		switch {
+		case e.held:
+		case op.Kind == transport.OpRead:
+			e.read.Add(uint64(len(op.Local.Bytes)))
+			e.done = append(e.done, op.ID)
+		default:
+			e.queue = append(e.queue, op)
+		}
+	}
+	n := 0
+	for ; n < len(e.queue); n++ {
+		op := &e.queue[n]
+		if !e.obey(op.Message) {
+			if op.Message = op.Message[e.host.Deliver(op.Message, 0):]; len(op.Message) > 0 {
+				break
+			}
+		}
+		e.done = append(e.done, op.ID)
+	}
+	e.queue = e.queue[:copy(e.queue, e.queue[n:])]
+	e.host.Complete(e.done)
+}
+
+func (e *echo) obey(message []byte) bool {
+	switch string(message) {
+	case Panic:
+		panic("told to crash")
+	case StickSubmit:
+		select {}
+	case StickLoop:
+		e.host.Busy()
+	case StickClose:
+		e.stickClose = true
+	case Flood:
+		go flood()
+	case Corrupt:
+		corrupt()
+		e.host.Deliver(message, 0) // wakes the gateway
+	case Hold:
+		e.held = true
+		return false
+	case HangUp:
+		e.host.Closed(errors.New("the peer hung up"))
+	case Lie:
+		e.host.Deliver(message, 100)
+		e.host.Deliver(message, 100)
+	default:
+		return false
+	}
+	return true
+}
+
+func flood() {
+	lines := bytes.Repeat([]byte("all work and no play\n"), 1000)
+	for {
+		os.Stderr.Write(lines)
+	}
+}
+
+// corrupt does what a stray pointer in a provider library could.
+func corrupt() {
+	mappings, err := os.ReadFile("/proc/self/maps")
+	if err != nil {
+		panic(err)
+	}
+	for line := range strings.Lines(string(mappings)) {
+		var start uintptr
+		if _, err := fmt.Sscanf(line, "%x-", &start); err == nil && strings.Contains(line, "smbdgw-rings") {
+			scribble(start)
+		}
+	}
+}
+
+func scribble(address uintptr) {
+	memory, err := os.OpenFile("/proc/self/mem", os.O_WRONLY, 0)
+	if err == nil {
+		defer memory.Close()
+		_, err = memory.WriteAt(bytes.Repeat([]byte{0x5a}, 4096), int64(address))
+	}
+	if err != nil {
+		panic(err)
+	}
+}
+
+type region struct {
+	*echo
+	size int64
+}
+
+func (e *echo) Register(memory []byte) (transport.Region, error) {
+	size := int64(len(memory))
+	if e.registered.Add(size) > e.memlock {
+		e.registered.Add(-size)
+		return nil, transport.ErrNoMemory
+	}
+	e.ours += size
+	return &region{e, size}, nil
+}
+
+func (r *region) Deregister() error {
+	r.ours -= r.size
+	r.registered.Add(-r.size)
+	return nil
+}
+
+func (e *echo) Expose(b transport.Buffer, access transport.Access) (transport.Descriptor, error) {
+	return transport.Descriptor{Offset: uint64(b.Offset), Token: uint32(access), Length: uint32(len(b.Bytes))}, nil
+}
+
+func (e *echo) Revoke(transport.Descriptor) error { return nil }
+
+func (e *echo) Close() error {
+	if e.stickClose {
+		select {}
+	}
+	e.registered.Add(-e.ours)
+	return nil
+}

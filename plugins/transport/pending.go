@@ -1,0 +1,131 @@
+package transport
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/smbdgw/smbdgw/internal/pluginwire"
+	"github.com/smbdgw/smbdgw/internal/shm"
+)
+
+// sendWindow stops the pump once this many bytes of messages are pending, so a
+// peer that grants no credits holds this, one more message and a full ring.
+const sendWindow = 1 << 20
+
+// pending holds the operations that the Conn has been given, and reports
+// finished transfers to the gateway. A plain send needs no report.
+type pending struct {
+	pumpBell shm.Bell
+	buffers  *bufferPool
+
+	mu          sync.Mutex
+	completions shm.Writer
+	slots       []slot // by OpID; grows with the depth that is really used
+	free        []OpID
+	bytes       int
+	pumpWaits   bool
+}
+
+type slot struct {
+	kind    OpKind // 0 while free
+	ticket  pluginwire.Ticket
+	message *[]byte
+	remote  []Descriptor
+}
+
+func (p *pending) init(rings pluginwire.Rings, buffers *bufferPool) {
+	p.pumpBell, p.buffers = rings.PluginBell, buffers
+	p.completions = rings.Completions.Writer(rings.CompletionBell)
+}
+
+func (p *pending) full() bool {
+	return p.bytes >= sendWindow || len(p.slots)-len(p.free) == MaxPending
+}
+
+// add returns an operation with room for its message and descriptors, or false
+// if that has to wait for a completion.
+func (p *pending) add(s pluginwire.Submission) (Op, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.full() {
+		return Op{}, false
+	}
+	op := Op{ID: OpID(len(p.slots)), Kind: OpRead, Invalidate: s.Invalidate, Token: s.Token}
+	if n := len(p.free); n > 0 {
+		op.ID, p.free = p.free[n-1], p.free[:n-1]
+	} else {
+		p.slots = append(p.slots, slot{})
+	}
+	at := &p.slots[op.ID]
+	if size := int(s.MessageSize); size > 0 {
+		at.message = p.buffers.get(size)
+		p.bytes += len(*at.message)
+		op.Kind, op.Message = OpWriteSend, (*at.message)[:size:size]
+	}
+	if n := int(s.Descriptors); n > 0 {
+		at.remote = slices.Grow(at.remote[:0], n)[:n]
+		op.Remote = at.remote
+	} else {
+		op.Kind = OpSend
+	}
+	at.kind, at.ticket = op.Kind, s.Ticket
+	return op, true
+}
+
+// arm reports whether the pump has to wait for a completion, which then wakes it.
+func (p *pending) arm() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pumpWaits = p.full()
+	return p.pumpWaits
+}
+
+func (p *pending) complete(ids []OpID) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	transfers := false
+	for _, id := range ids {
+		if int(id) >= len(p.slots) || p.slots[id].kind == 0 {
+			return fmt.Errorf("the transport completed operation %d, which is not pending", id)
+		}
+		at := &p.slots[id]
+		if at.kind != OpSend {
+			transfers = true
+			if n, _ := p.completions.Write([]byte{at.ticket}); n == 0 {
+				return fmt.Errorf("%w: no room for a completion", errNonsense)
+			}
+		}
+		if at.message != nil {
+			p.bytes -= len(*at.message)
+			p.buffers.put(at.message)
+		}
+		at.kind, at.message = 0, nil
+		p.free = append(p.free, id)
+	}
+	if transfers {
+		p.completions.Publish()
+	}
+	if p.pumpWaits {
+		p.pumpWaits = false
+		p.pumpBell.Ring()
+	}
+	return nil
+}
+
+// bufferPool recycles buffers for messages, by powers of two.
+type bufferPool [32]sync.Pool
+
+func sizeClass(size int) int { return bits.Len(uint(max(size, 256) - 1)) }
+
+func (p *bufferPool) get(size int) *[]byte {
+	class := sizeClass(size)
+	if b, ok := p[class].Get().(*[]byte); ok {
+		return b
+	}
+	b := make([]byte, 1<<class)
+	return &b
+}
+
+func (p *bufferPool) put(b *[]byte) { p[sizeClass(len(*b))].Put(b) }
