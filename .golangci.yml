@@ -2,6 +2,7 @@ version: "2"
 run:
   timeout: 15m
   allow-parallel-runners: true
+  build-tags: [verbs, guest]
 linters:
   default: standard
   enable:

@@ -1,0 +1,192 @@
+// Package lab drives the RDMA lab from a test: a Linux guest with Soft-RoCE or
+// SoftiWARP, the kernel's SMB Direct client and ksmbd. See README.md.
+//
+// The test stays on the host, where it can look at a filer's files directly, and
+// sends the guest shell commands:
+//
+//	if !lab.Enter(t) {
+//		return
+//	}
+//	guest := lab.Boot(t, lab.SIW)
+//	mount := guest.Mount(t, lab.HostIP, "data", "vers=3.1.1,cache=none")
+//	mount.CopyBothWays(t, directoryBehindTheShare)
+package lab
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/smbdgw/smbdgw/e2e/harness"
+)
+
+// The two ends of the lab's link.
+const (
+	HostIP  = "192.0.2.1"
+	GuestIP = "192.0.2.2"
+)
+
+// Driver is a software RDMA driver. The guest's device is named after it, plus "0".
+type Driver string
+
+// The drivers of the guest.
+const (
+	RXE Driver = "rxe"
+	SIW Driver = "siw"
+)
+
+const (
+	shellPort = "2222"
+	// patience bounds one command. The guest's processor is emulated, and may share the host's.
+	patience = 5 * time.Minute
+)
+
+func script(t testing.TB) string { return filepath.Join(harness.Root(t), "e2e/lab/rdma-lab") }
+
+// Dir returns where "rdma-lab build" has put the guest's kernel and ksmbd's tools.
+func Dir() string {
+	cache, _ := os.UserCacheDir()
+	return cmp.Or(os.Getenv("RDMA_LAB_DIR"), filepath.Join(cache, "rdma-lab"))
+}
+
+// Enter is harness.PrivateNetwork for a network that also has the guest's link.
+// Under "rdma-lab net" the test is already there, so -run can select subtests.
+func Enter(t *testing.T) bool {
+	t.Helper()
+	harness.Need(t, "root", "qemu-system-x86_64", filepath.Join(Dir(), "initrd"))
+	if os.Getenv("RDMA_LAB_NET") != "" {
+		return true
+	}
+	if !harness.PrivateNetwork(t) {
+		return false
+	}
+	harness.Run(t, script(t), "link")
+	return true
+}
+
+// Guest is a running guest. A network has room for one at a time.
+type Guest struct {
+	Driver Driver
+	Out    string // the host's name for the guest's /out
+
+	machine *harness.Process
+}
+
+// Boot starts a guest that lasts until the test ends. The guest caches the
+// host's files, so build what it will run first; only /out is always current.
+func Boot(t testing.TB, driver Driver) *Guest {
+	t.Helper()
+	g := &Guest{Driver: driver, Out: harness.Dir(t)}
+	g.start(t)
+	return g
+}
+
+func (g *Guest) start(t testing.TB) {
+	t.Helper()
+	// The console shows kernel errors, so that an oops is seen even if it stops the guest.
+	g.WriteFile(t, "shell", "dmesg -n 5; busybox nc -ll -p "+shellPort+" -e /bin/bash")
+	cmd := exec.Command(script(t), "guest", string(g.Driver), filepath.Join(g.Out, "shell"))
+	cmd.Env = append(os.Environ(), "RDMA_LAB_NET=1", "OUT="+g.Out, "TIMEOUT=3h")
+	g.machine = harness.Start(t, cmd)
+	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
+		_, err := g.Try("true")
+		if err == nil {
+			return
+		}
+		if g.machine.Exited() || time.Now().After(deadline) {
+			t.Fatalf("the guest did not boot: %v", err)
+		}
+	}
+}
+
+// Reboot pulls the plug and boots afresh.
+func (g *Guest) Reboot(t testing.TB) {
+	t.Helper()
+	family := harness.Family(g.machine.PID())
+	g.machine.Kill()
+	for _, pid := range family {
+		harness.Eventually(t, "the guest to end", func() bool { return !harness.Alive(pid) })
+	}
+	g.start(t)
+}
+
+var oops = regexp.MustCompile(`Oops|kernel BUG at|Kernel panic`)
+
+// Oops returns the guest kernel's report if the kernel itself has crashed.
+func (g *Guest) Oops() string {
+	console := g.machine.Log()
+	at := oops.FindStringIndex(console)
+	if at == nil {
+		return ""
+	}
+	return console[at[0]:min(len(console), at[0]+4<<10)]
+}
+
+// WriteFile puts a file into /out, and returns the guest's path to it.
+func (g *Guest) WriteFile(t testing.TB, name, content string) string {
+	t.Helper()
+	if err := os.WriteFile(filepath.Join(g.Out, name), []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return "/out/" + name
+}
+
+// ReadFile returns a file of /out, or nothing if it is not there yet.
+func (g *Guest) ReadFile(name string) string {
+	content, _ := os.ReadFile(filepath.Join(g.Out, name))
+	return string(content)
+}
+
+// ErrOops is the error of a command during which the guest's kernel crashed.
+var ErrOops = errors.New("the guest's kernel has crashed")
+
+// Try runs a script in the guest, under bash -euo pipefail, and returns both of
+// its outputs as one. What it leaves running must send its output elsewhere.
+func (g *Guest) Try(script string) (string, error) {
+	const trailer = "\nexit status "
+	conn, err := net.DialTimeout("tcp", net.JoinHostPort(GuestIP, shellPort), 20*time.Second)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	if _, err := fmt.Fprintf(conn, "bash -euo pipefail -c %s </dev/null 2>&1; printf %s $?; exit\n", quote(script), quote(trailer+"%d")); err != nil {
+		return "", err
+	}
+	var answer strings.Builder
+	for deadline := time.Now().Add(patience); ; {
+		_ = conn.SetReadDeadline(time.Now().Add(time.Second)) // fails only as the read would
+		_, err := io.Copy(&answer, conn)
+		output, status, done := strings.Cut(answer.String(), trailer)
+		switch {
+		case done && status == "0":
+			return output, nil
+		case g.Oops() != "":
+			return output, ErrOops
+		case done && status != "":
+			return output, errors.New("exit status " + status)
+		case !os.IsTimeout(err) || g.machine.Exited() || time.Now().After(deadline):
+			return output, fmt.Errorf("the guest did not finish the command: %w", cmp.Or(err, io.EOF))
+		}
+	}
+}
+
+// Run is Try for a script that must succeed.
+func (g *Guest) Run(t testing.TB, script string) string {
+	t.Helper()
+	output, err := g.Try(script)
+	if err != nil {
+		t.Fatalf("in the guest: %v\n$ %s\n%s", err, script, output)
+	}
+	return output
+}
+
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

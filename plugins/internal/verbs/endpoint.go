@@ -1,0 +1,161 @@
+//go:build verbs && cgo
+
+package verbs
+
+// #include "shim.h"
+import "C"
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
+)
+
+// endpoint is one end of a connection, from its first event to Close. It is
+// also its own queue pair (queuepair.go).
+type endpoint struct {
+	provider      *provider
+	id            *identifier
+	local, remote netip.AddrPort
+	device        *device
+	key           uintptr
+
+	progress   chan event  // the steps of connecting
+	unanswered atomic.Bool // a request that Close must reject
+
+	// ended is cancelled, with the cause, by whatever ends the connection.
+	ended context.Context
+	end   context.CancelCauseFunc
+
+	// life is held for reading around each use of a C object, and for writing
+	// to create or free them.
+	life    sync.RWMutex
+	freed   bool
+	closing sync.Once
+	queues
+}
+
+func newEndpoint(p *provider, id *identifier) *endpoint {
+	e := &endpoint{provider: p, id: id, progress: make(chan event, 1)}
+	e.ended, e.end = context.WithCancelCause(context.Background())
+	go func() {
+		for {
+			if err := id.next(e.handle); err != nil {
+				e.fail(err)
+				return
+			}
+		}
+	}()
+	return e
+}
+
+func (e *endpoint) handle(ev event) {
+	switch ev.kind {
+	case C.RDMA_CM_EVENT_ADDR_RESOLVED, C.RDMA_CM_EVENT_ROUTE_RESOLVED,
+		C.RDMA_CM_EVENT_CONNECT_RESPONSE, C.RDMA_CM_EVENT_ESTABLISHED:
+		select {
+		case e.progress <- ev:
+		default:
+			e.fail(fmt.Errorf("unexpected %s", ev))
+		}
+	case C.RDMA_CM_EVENT_DISCONNECTED, C.RDMA_CM_EVENT_TIMEWAIT_EXIT:
+		e.fail(rdma.ErrDisconnected)
+	case C.RDMA_CM_EVENT_REJECTED:
+		e.fail(fmt.Errorf("%w, or nothing listens there: %s", rdma.ErrRejected, ev))
+	case C.RDMA_CM_EVENT_DEVICE_REMOVAL:
+		e.fail(ErrDeviceGone)
+	default:
+		e.fail(fmt.Errorf("the connection manager reports %s", ev))
+	}
+}
+
+func (e *endpoint) fail(cause error) { e.end(cause) }
+
+// await waits for the next step of connecting.
+func (e *endpoint) await(ctx context.Context) (event, error) {
+	select {
+	case ev := <-e.progress:
+		return ev, nil
+	case <-ctx.Done():
+		e.fail(ctx.Err())
+	case <-e.ended.Done():
+		// A peer that connects, sends and hangs up at once has still connected.
+		if len(e.progress) > 0 {
+			return <-e.progress, nil
+		}
+	}
+	return event{}, context.Cause(e.ended)
+}
+
+// use runs f unless the connection has ended. The C objects last until it returns.
+func (e *endpoint) use(f func() error) error {
+	e.life.RLock()
+	defer e.life.RUnlock()
+	if e.ended.Err() != nil {
+		return context.Cause(e.ended)
+	}
+	return f()
+}
+
+// attach ties the endpoint to the device that the kernel chose for it.
+func (e *endpoint) attach() error {
+	return e.use(func() (err error) {
+		e.local, e.remote = e.id.local(), e.id.remote()
+		if e.device, err = deviceOf(e.id, e.provider.Log); err != nil {
+			return err
+		}
+		if e.key, err = e.device.join(e); err != nil {
+			return err
+		}
+		return e.admit()
+	})
+}
+
+func (e *endpoint) admit() error {
+	return e.provider.admit(e.id, e.device, int(C.source_gid_index(e.id.c)))
+}
+
+func (e *endpoint) Device() rdma.Device { return e.device.info }
+
+func (e *endpoint) Addrs() (local, remote netip.AddrPort) { return e.local, e.remote }
+
+func (e *endpoint) Open(depths rdma.Depths) (rdma.QueuePair, error) {
+	e.life.Lock()
+	defer e.life.Unlock()
+	if e.ended.Err() != nil {
+		return nil, context.Cause(e.ended)
+	}
+	if err := e.openQueues(depths); err != nil {
+		e.fail(err)
+		return nil, err
+	}
+	// A deadline in the past wakes Poll.
+	context.AfterFunc(e.ended, func() { _ = e.completions.SetReadDeadline(time.Unix(1, 0)) })
+	return e, nil
+}
+
+func (e *endpoint) Close() error {
+	e.closing.Do(func() {
+		e.fail(rdma.ErrClosed)
+		e.life.Lock()
+		defer e.life.Unlock()
+		e.freed = true
+		if e.unanswered.Load() {
+			C.rdma_reject(e.id.c, nil, 0)
+		} else if e.c != nil {
+			C.rdma_disconnect(e.id.c)
+		}
+		// The identifier goes first: the iWARP manager holds on to a queue pair that is connecting.
+		e.id.destroy()
+		e.closeQueues()
+		if e.device != nil {
+			e.device.leave(e.key)
+		}
+	})
+	return nil
+}
