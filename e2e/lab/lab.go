@@ -21,7 +21,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -78,14 +77,16 @@ type Guest struct {
 	Driver Driver
 	Out    string // the host's name for the guest's /out
 
-	machine *harness.Process
+	owner     testing.TB // the guest lasts as long as this test
+	machine   *harness.Process
+	surviving bool // within Survive
 }
 
 // Boot starts a guest that lasts until the test ends. The guest caches the
 // host's files, so build what it will run first; only /out is always current.
 func Boot(t testing.TB, driver Driver) *Guest {
 	t.Helper()
-	g := &Guest{Driver: driver, Out: harness.Dir(t)}
+	g := &Guest{Driver: driver, Out: harness.Dir(t), owner: t}
 	g.start(t)
 	return g
 }
@@ -96,7 +97,7 @@ func (g *Guest) start(t testing.TB) {
 	g.WriteFile(t, "shell", "dmesg -n 5; busybox nc -ll -p "+shellPort+" -e /bin/bash")
 	cmd := exec.Command(script(t), "guest", string(g.Driver), filepath.Join(g.Out, "shell"))
 	cmd.Env = append(os.Environ(), "RDMA_LAB_NET=1", "OUT="+g.Out, "TIMEOUT=3h")
-	g.machine = harness.Start(t, cmd)
+	g.machine = harness.Start(g.owner, cmd)
 	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
 		_, err := g.Try("true")
 		if err == nil {
@@ -106,29 +107,6 @@ func (g *Guest) start(t testing.TB) {
 			t.Fatalf("the guest did not boot: %v", err)
 		}
 	}
-}
-
-// Reboot pulls the plug and boots afresh.
-func (g *Guest) Reboot(t testing.TB) {
-	t.Helper()
-	family := harness.Family(g.machine.PID())
-	g.machine.Kill()
-	for _, pid := range family {
-		harness.Eventually(t, "the guest to end", func() bool { return !harness.Alive(pid) })
-	}
-	g.start(t)
-}
-
-var oops = regexp.MustCompile(`Oops|kernel BUG at|Kernel panic`)
-
-// Oops returns the guest kernel's report if the kernel itself has crashed.
-func (g *Guest) Oops() string {
-	console := g.machine.Log()
-	at := oops.FindStringIndex(console)
-	if at == nil {
-		return ""
-	}
-	return console[at[0]:min(len(console), at[0]+4<<10)]
 }
 
 // WriteFile puts a file into /out, and returns the guest's path to it.
@@ -145,9 +123,6 @@ func (g *Guest) ReadFile(name string) string {
 	content, _ := os.ReadFile(filepath.Join(g.Out, name))
 	return string(content)
 }
-
-// ErrOops is the error of a command during which the guest's kernel crashed.
-var ErrOops = errors.New("the guest's kernel has crashed")
 
 // Try runs a script in the guest, under bash -euo pipefail, and returns both of
 // its outputs as one. What it leaves running must send its output elsewhere.
@@ -169,8 +144,8 @@ func (g *Guest) Try(script string) (string, error) {
 		switch {
 		case done && status == "0":
 			return output, nil
-		case g.Oops() != "":
-			return output, ErrOops
+		case g.oops() != "":
+			return output, errOops
 		case done && status != "":
 			return output, errors.New("exit status " + status)
 		case !os.IsTimeout(err) || g.machine.Exited() || time.Now().After(deadline):
@@ -184,6 +159,7 @@ func (g *Guest) Run(t testing.TB, script string) string {
 	t.Helper()
 	output, err := g.Try(script)
 	if err != nil {
+		g.unwindOnOops()
 		t.Fatalf("in the guest: %v\n$ %s\n%s", err, script, output)
 	}
 	return output

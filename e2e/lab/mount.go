@@ -52,18 +52,14 @@ func (g *Guest) Mount(t testing.TB, server, share, options string) *Mount {
 	g.Run(t, fmt.Sprintf(`mkdir %[1]s
 		mount -t cifs //%s/%s %[1]s -o rdma,nosharesock,user=%[4]s,pass=%s,%s
 		grep SMBDirect /proc/fs/cifs/DebugData`, m.Path, server, share, User, Password, options))
-	machine := g.machine
-	t.Cleanup(func() {
-		if machine.Exited() || g.Oops() != "" {
-			return
-		}
-		if t.Failed() {
-			_, _ = g.Try("timeout -s KILL 20 umount -lf " + m.Path) // the first failure is the one to report
-			return
-		}
-		g.Run(t, "umount "+m.Path)
-	})
+	g.cleanup(t, fmt.Sprintf("if grep -q ' %s ' /proc/mounts; then timeout -s KILL 60 umount %[1]s; fi", m.Path))
 	return m
+}
+
+// Unmount ends the mount before the test does.
+func (m *Mount) Unmount(t testing.TB) {
+	t.Helper()
+	m.guest.Run(t, "umount "+m.Path)
 }
 
 // CopyBothWays copies a file of each of the Sizes to the share and back, and

@@ -153,5 +153,17 @@ func (e *endpoint) makeReady(ird, ord int) error {
 			return err
 		}
 	}
+	e.logPath()
 	return nil
+}
+
+// logPath shows what the device, rather than our wish, says of the queue pair.
+func (e *endpoint) logPath() {
+	var attr C.struct_ibv_qp_attr
+	var initial C.struct_ibv_qp_init_attr
+	if e.device.info.IWARP || C.ibv_query_qp(e.c.qp, &attr, C.IBV_QP_AV|C.IBV_QP_PATH_MTU, &initial) != 0 {
+		return
+	}
+	e.provider.Log.Debug("queue pair is ready", "peer", e.remote, "path_mtu", 128<<attr.path_mtu,
+		"traffic_class", int(attr.ah_attr.grh.traffic_class), "gid_index", int(attr.ah_attr.grh.sgid_index))
 }

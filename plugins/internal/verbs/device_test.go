@@ -10,6 +10,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"flag"
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
@@ -191,6 +192,26 @@ func TestTransfers(t *testing.T) {
 			}
 			if err := client.PostSend([]rdma.SendRequest{{}}); !errors.Is(err, rdma.ErrClosed) {
 				t.Errorf("a send after Close gave %v", err)
+			}
+		})
+	}
+}
+
+func TestEachSideSendsInItsOwnTrafficClass(t *testing.T) {
+	for _, c := range []struct{ dialler, acceptor, answers uint8 }{{0, 106, 106}, {32, 106, 106}, {32, 0, 32}} {
+		t.Run("", func(t *testing.T) {
+			var logs [2]bytes.Buffer
+			marking := func(class uint8, to *bytes.Buffer) rdma.Provider {
+				log := slog.New(slog.NewTextHandler(to, &slog.HandlerOptions{Level: slog.LevelDebug}))
+				return must(verbs.New(verbs.Options{Log: log, TrafficClass: class, Admit: func(verbs.Path) error { return nil }}))
+			}
+			client, server := connect(t, marking(c.dialler, &logs[0]), listen(t, marking(c.acceptor, &logs[1]), *ipv4))
+			exchange(t, client, server)
+			for i, class := range []uint8{c.dialler, c.answers} {
+				// On iWARP the class is the socket's, and the queue pair does not know it.
+				if *driver == "rxe" && !strings.Contains(logs[i].String(), fmt.Sprintf("traffic_class=%d ", class)) {
+					t.Errorf("%+v: want class %d, got %s", c, class, &logs[i])
+				}
 			}
 		})
 	}
