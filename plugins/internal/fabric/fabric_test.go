@@ -19,6 +19,8 @@ type gid = fabrictest.GID
 
 const v1, v2 = "IB/RoCE v1", "RoCE v2"
 
+func slot(value, kind, link string) gid { return gid{Value: value, Type: kind, Link: link} }
+
 var (
 	roce  = fabric.Selector{Fabric: fabric.RoCE}
 	ib    = fabric.Selector{Fabric: fabric.InfiniBand}
@@ -54,18 +56,18 @@ func rack(t *testing.T) *fabrictest.Machine {
 	m.AddAddress("ens1", "fe80::1%ens1")
 	m.AddAddress("ens1", "192.0.2.99")
 	add("ens1.7", "02:00:00:00:01:01", 1500, "192.0.2.7", "ens1")
-	m.Port("mlx4_0", 2, fabric.RoCE, gid{"fe80::1", v1, "ens1"}, gid{}, gid{"192.0.2.1", v1, "ens1"},
-		gid{"192.0.2.1", v2, "ens1"}, gid{"2001:db8::1", v2, "ens1"}, gid{"192.0.2.7", v2, "ens1.7"})
+	m.Port("mlx4_0", 2, fabric.RoCE, slot("fe80::1", v1, "ens1"), gid{}, slot("192.0.2.1", v1, "ens1"),
+		slot("192.0.2.1", v2, "ens1"), slot("2001:db8::1", v2, "ens1"), slot("192.0.2.7", v2, "ens1.7"))
 
 	add("ens2", "02:00:00:00:02:01", 1500, "")
 	add("ens3", "02:00:00:00:02:01", 1500, "")
 	add("bond0", "02:00:00:00:02:01", 1500, "192.0.2.20", "ens2", "ens3")
-	m.Port("mlx5_0", 1, fabric.RoCE, gid{"fe80::2", v2, "ens2"})
-	m.Port("mlx5_1", 1, fabric.RoCE, gid{"fe80::3", v2, "ens3"}, gid{"192.0.2.20", v2, "bond0"})
+	m.Port("mlx5_0", 1, fabric.RoCE, slot("fe80::2", v2, "ens2"))
+	m.Port("mlx5_1", 1, fabric.RoCE, slot("fe80::3", v2, "ens3"), slot("192.0.2.20", v2, "bond0"))
 
 	add("eth0", "52:54:00:12:34:56", 1000, "203.0.113.1")
-	m.Port("rxe0", 1, fabric.RoCE, gid{"203.0.113.1", v2, "eth0"})
-	m.Port("siw0", 1, fabric.IWARP, gid{"5254:12:3456::", v1, "eth0"})
+	m.Port("rxe0", 1, fabric.RoCE, slot("203.0.113.1", v2, "eth0"))
+	m.Port("siw0", 1, fabric.IWARP, slot("5254:12:3456::", v1, "eth0"))
 
 	add("ens4", "00:07:43:00:00:01", 9000, "")
 	add("ens4.9", "00:07:43:00:00:01", 9000, "", "ens4")

@@ -1,0 +1,87 @@
+package rdmaplugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/smbdgw/smbdgw/plugins/internal/fabric"
+	"github.com/smbdgw/smbdgw/plugins/internal/verbs"
+	"github.com/smbdgw/smbdgw/plugins/transport"
+)
+
+// Describe implements transport.Transport.
+func (t *Transport) Describe(context.Context) (transport.Description, error) {
+	d := transport.Description{Counters: t.direct.Counters.Snapshot()}
+	for _, port := range t.host.Ports() {
+		if port.Fabric == t.Selector.Fabric && !t.SoftwareOnly {
+			d.Devices = append(d.Devices, transport.Device{
+				Name: port.Device, Port: port.Number, LinkLayer: port.LinkLayer, State: port.State,
+				MTU: t.host.MTU(port), Rate: port.Rate, Counters: t.host.Counters(port),
+			})
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range t.wishes {
+		for _, b := range w.bindings {
+			d.Listeners = append(d.Listeners, b.report)
+		}
+	}
+	slices.SortFunc(d.Listeners, func(a, b transport.Listener) int { return a.Address.Compare(b.Address) })
+	return d, nil
+}
+
+// Diagnose implements transport.Diagnoser.
+func (t *Transport) Diagnose(_ context.Context, addresses []netip.AddrPort) []transport.Check {
+	machine, err := t.host.Snapshot()
+	if err != nil {
+		return []transport.Check{{Name: "addresses", Cause: err.Error(), Fix: "allow netlink sockets (AF_NETLINK in RestrictAddressFamilies=)"}}
+	}
+	var checks []transport.Check
+	needsVerbs := t.Software == nil
+	for _, address := range addresses {
+		before := len(checks)
+		for _, ip := range machine.Expand(address.Addr()) {
+			_, err := machine.Locate(ip, t.Selector)
+			foreign := errors.Is(err, fabric.ErrNoDevice) || errors.Is(err, fabric.ErrWrongFabric)
+			switch {
+			case t.Software != nil && errors.Is(err, fabric.ErrNoAddress) && !ip.IsLoopback():
+				checks = append(checks, machine.CheckAddress(ip, t.Selector)...)
+			case t.SoftwareOnly || t.Software != nil && (foreign || ip.IsLoopback()):
+				checks = append(checks, transport.Check{Name: "address " + ip.String(), OK: true,
+					Cause: "served by the software provider, which needs no device"})
+			case !foreign || !address.Addr().IsUnspecified():
+				needsVerbs = true
+				checks = append(checks, machine.CheckAddress(ip, t.Selector)...)
+			}
+		}
+		if len(checks) == before {
+			problem := t.nothingToBind(machine, address.Addr())
+			checks = append(checks, transport.Check{Name: fmt.Sprint("address ", address.Addr()), Cause: problem.Cause, Fix: problem.Fix})
+		}
+	}
+	if needsVerbs {
+		checks = append([]transport.Check{t.checkBuild(), machine.CheckDevices(t.Selector.Fabric), fabric.CheckMemlock()}, checks...)
+	}
+	return withoutRepeats(checks)
+}
+
+func (t *Transport) checkBuild() transport.Check {
+	if t.verbs == nil {
+		return transport.Check{Name: "build", Cause: t.noVerbs.Error(), Fix: verbs.BuildAdvice}
+	}
+	return transport.Check{Name: "build", OK: true, Cause: "built with verbs"}
+}
+
+// withoutRepeats keeps one finding about a port that has several addresses.
+func withoutRepeats(checks []transport.Check) []transport.Check {
+	seen := make(map[transport.Check]bool)
+	return slices.DeleteFunc(checks, func(check transport.Check) bool {
+		repeated := seen[check]
+		seen[check] = true
+		return repeated
+	})
+}
