@@ -20,11 +20,11 @@ const (
 	flagsAt     = 16
 	messageIDAt = 24
 	signatureAt = 48
-	headerSize  = 64
+	headerSize  = smb2.HeaderSize
 
-	commandCancel = 0x0c
-	flagResponse  = 0x01
-	flagSigned    = 0x08
+	commandCancel = byte(smb2.Cancel)
+	flagResponse  = byte(smb2.FlagResponse)
+	flagSigned    = byte(smb2.FlagSigned)
 )
 
 // A mac leaves the signature of data at the start of s.sum. Only GMAC reads s.nonce.
@@ -95,7 +95,7 @@ func (s *Signer) Verify(message []byte) bool {
 
 func (s *Signer) sum(w *scratch, message []byte) {
 	kind := uint32(message[flagsAt] & flagResponse)
-	if binary.LittleEndian.Uint16(message[commandAt:]) == commandCancel {
+	if binary.LittleEndian.Uint16(message[commandAt:]) == uint16(commandCancel) {
 		kind |= 2
 	}
 	copy(w.nonce[:8], message[messageIDAt:])

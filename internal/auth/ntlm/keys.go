@@ -10,6 +10,8 @@ import (
 	"unicode"
 
 	"golang.org/x/crypto/md4" //nolint:staticcheck // the protocol fixes the hash
+
+	"github.com/smbdgw/smbdgw/internal/fscc"
 )
 
 // Hash returns the NT hash of a password, which is all that a login needs of it.
@@ -63,10 +65,7 @@ func crypt(key, data []byte) []byte {
 	return out
 }
 
-func timestamp(t time.Time) []byte {
-	const ticksTo1970 = 116444736000000000
-	return le.AppendUint64(nil, uint64(t.UnixNano()/100+ticksTo1970))
-}
+func timestamp(t time.Time) []byte { return le.AppendUint64(nil, uint64(fscc.TimeOf(t))) }
 
 // Session is the outcome of a login.
 type Session struct {

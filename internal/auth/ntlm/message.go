@@ -10,7 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"unicode/utf16"
+
+	"github.com/smbdgw/smbdgw/internal/wire"
 )
 
 // Errors wrap one of these two.
@@ -166,17 +167,4 @@ func appendAttributes(b []byte, all []attribute) []byte {
 	return append(b, 0, 0, 0, 0)
 }
 
-func encodeText(s string) (b []byte) {
-	for _, unit := range utf16.Encode([]rune(s)) {
-		b = le.AppendUint16(b, unit)
-	}
-	return b
-}
-
-func decodeText(b []byte) string {
-	units := make([]uint16, len(b)/2)
-	for i := range units {
-		units[i] = le.Uint16(b[2*i:])
-	}
-	return string(utf16.Decode(units))
-}
+func encodeText(s string) []byte { return wire.AppendText(nil, s) }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/smbdgw/smbdgw/internal/wire"
 )
 
 const (
@@ -81,7 +83,7 @@ func ParseAnswer(token []byte) (*Answer, error) {
 	if len(user)%2 != 0 || len(domain)%2 != 0 {
 		return nil, fmt.Errorf("%w: a name is not UTF-16", ErrMalformed)
 	}
-	a := &Answer{User: decodeText(user), Domain: decodeText(domain), message: m, response: response, exchangeKey: key}
+	a := &Answer{User: wire.DecodeText(user), Domain: wire.DecodeText(domain), message: m, response: response, exchangeKey: key}
 	if len(response) <= v1ResponseSize {
 		return a, nil // Verify refuses it, and the log can name the user
 	}
