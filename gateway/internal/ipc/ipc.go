@@ -1,0 +1,109 @@
+// Package ipc is the IPC$ share, as a backend. It has two named pipes: srvsvc, on which the
+// gateway lists its shares, and lsarpc, on which a filer turns the SIDs of owners and ACLs into
+// names.
+package ipc
+
+import (
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/smbdgw/smbdgw/gateway/internal/ipc/dcerpc"
+	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+// maxPipes bounds the pipes of one tree, each of which may hold a call and a pipe on a filer.
+const maxPipes = 32
+
+// Share is what IPC$ knows of another share.
+type Share struct {
+	Name, Comment string
+	Hidden        bool           // left out of the list, but described to whoever knows its name
+	Relay         vfs.PipeOpener // nil unless the share is on a filer
+}
+
+// Options says what IPC$ tells.
+type Options struct {
+	ServerName string
+	// Shares returns those that a user may use at this moment. A client does not say which share
+	// a name look-up is about, so it goes to the first whose filer answers.
+	Shares func(*auth.Identity) []Share
+}
+
+// Backend serves IPC$.
+type Backend struct{ options Options }
+
+// New returns the backend.
+func New(o Options) *Backend { return &Backend{o} }
+
+// Attach implements vfs.Backend.
+func (b *Backend) Attach(_ vfs.Call, client vfs.Client) (vfs.Tree, error) {
+	return &tree{options: b.options, client: client}, nil
+}
+
+type tree struct {
+	options Options
+	client  vfs.Client
+	pipes   atomic.Int32
+}
+
+// A service is the RPC interface behind one open pipe. It gets one call at a time.
+type service interface {
+	call(call vfs.Call, operation uint16, stub []byte) ([]byte, error)
+	close(call vfs.Call)
+}
+
+func (t *tree) Detach() {}
+
+func (t *tree) Open(call vfs.Call, request *vfs.OpenRequest) (vfs.File, smb2.OpenResult, error) {
+	if t.pipes.Add(1) > maxPipes {
+		t.pipes.Add(-1)
+		return nil, smb2.OpenResult{}, ntstatus.PipeNotAvailable
+	}
+	name := strings.ToLower(request.Name)
+	syntax, service, err := t.start(call, name)
+	if err != nil {
+		t.pipes.Add(-1)
+		return nil, smb2.OpenResult{}, err
+	}
+	result := smb2.OpenResult{Action: fscc.Opened, Stat: pipeStat}
+	if request.WantMaximalAccess {
+		result.MaximalAccess = &smb2.MaximalAccess{Access: fscc.FileRead | fscc.FileWrite}
+	}
+	rpc := dcerpc.Server{Interface: syntax, Endpoint: `\PIPE\` + name}
+	return &pipe{tree: t, service: service, rpc: rpc, changed: make(chan struct{})}, result, nil
+}
+
+func (t *tree) start(call vfs.Call, name string) (dcerpc.Syntax, service, error) {
+	switch name {
+	case "srvsvc":
+		return srvsvcSyntax, srvsvc{t.options.ServerName, t.shares}, nil
+	case "lsarpc":
+		service, err := t.relay(call)
+		return lsarpcSyntax, service, err
+	}
+	return "", nil, ntstatus.ObjectNameNotFound
+}
+
+// relay opens lsarpc on the first filer that will have it.
+func (t *tree) relay(call vfs.Call) (lsa service, err error) {
+	err = ntstatus.ObjectNameNotFound
+	for _, share := range t.shares() {
+		if share.Relay == nil {
+			continue
+		}
+		allowed := func() bool {
+			return slices.ContainsFunc(t.shares(), func(s Share) bool { return s.Name == share.Name })
+		}
+		if lsa, err = openLSA(call, t.client, share.Relay, allowed); err == nil || call.Context.Err() != nil {
+			break
+		}
+	}
+	return lsa, err
+}
+
+func (t *tree) shares() []Share { return t.options.Shares(t.client.Identity) }
