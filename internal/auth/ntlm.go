@@ -9,8 +9,8 @@ import (
 	"github.com/smbdgw/smbdgw/internal/auth/spnego"
 )
 
-// maxClaimed bounds, in letters, the part of a stranger's name that reaches the log.
-const maxClaimed = 256
+// clip bounds the part of a stranger's text that reaches the log.
+func clip(s string) string { return fmt.Sprintf("%.256s", s) }
 
 // ntlmAcceptor logs in the users of the configuration. The domain that a client names is
 // ignored, as on any server that stands alone.
@@ -33,7 +33,7 @@ func (n *ntlmAcceptor) step(token []byte) (reply []byte, done *outcome, err erro
 	if err != nil {
 		return nil, nil, ntlmError(err)
 	}
-	n.user = fmt.Sprintf("%.*s", maxClaimed, answer.User)
+	n.user = clip(answer.User)
 	if err := answer.Supported(); err != nil {
 		return nil, nil, ntlmError(err)
 	}
@@ -50,7 +50,13 @@ func (n *ntlmAcceptor) step(token []byte) (reply []byte, done *outcome, err erro
 	return nil, &outcome{Result{id, session.Key}, session, session.Protected}, nil
 }
 
-func (s *Server) stranger(*ntlm.Answer) error {
+// stranger refuses a name that is not configured. In a domain, it is most often a domain user's.
+func (s *Server) stranger(answer *ntlm.Answer) error {
+	if s.domain != nil {
+		s.log.Warn("a domain user cannot log in by NTLM, to which clients fall back when a share is named by IP address",
+			"user", clip(answer.User), "domain", clip(answer.Domain),
+			"fix", "name the share by the gateway's host name, so that the client uses Kerberos")
+	}
 	return fmt.Errorf("%w: no such user", ErrDenied)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/smbdgw/smbdgw/internal/auth/kerberos"
 	"github.com/smbdgw/smbdgw/internal/auth/spnego"
 )
 
@@ -22,14 +23,17 @@ type ServerOptions struct {
 
 // Server accepts logins. It never changes, and a reload makes a new one.
 type Server struct {
-	name  string
-	users map[string]User // by folded name
-	hint  []byte
+	name   string
+	users  map[string]User   // by folded name
+	domain *kerberos.Service // nil without a keytab
+	hint   []byte
+	log    *slog.Logger
 }
 
 // NewServer checks the options and reads the keytab. It contacts no KDC.
 func NewServer(o ServerOptions) (*Server, error) {
 	s := &Server{name: cmp.Or(o.Name, "smbdgw"), users: make(map[string]User, len(o.Users))}
+	s.log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	for _, u := range o.Users {
 		if u.Name == "" {
 			return nil, errors.New("a user has no name")
@@ -39,7 +43,19 @@ func NewServer(o ServerOptions) (*Server, error) {
 		}
 		s.users[Fold(u.Name)] = u
 	}
-	s.hint = spnego.Hint(spnego.NTLM)
+	if o.Keytab == "" {
+		s.hint = spnego.Hint(spnego.NTLM)
+		return s, nil
+	}
+	var previous *kerberos.Service
+	if o.Previous != nil {
+		previous = o.Previous.domain
+	}
+	var err error
+	if s.domain, err = kerberos.NewService(o.Keytab, o.Krb5Config, previous); err != nil {
+		return nil, err
+	}
+	s.hint = spnego.Hint(spnego.MSKerberos, spnego.Kerberos, spnego.NTLM)
 	return s, nil
 }
 
@@ -48,14 +64,20 @@ func (s *Server) Hint() []byte { return s.hint }
 
 // Knows reports whether a user who logged in earlier is still welcome.
 func (s *Server) Knows(id *Identity) bool {
+	if id.Domain {
+		return s.domain != nil
+	}
 	_, ok := s.users[Fold(id.Name)]
-	return ok && !id.Domain
+	return ok
 }
 
 // mechanism starts a login, or returns nil if the server does not offer that kind.
 func (s *Server) mechanism(mech spnego.Mech) mechanism {
-	if mech == spnego.NTLM {
+	switch {
+	case mech == spnego.NTLM:
 		return &ntlmAcceptor{server: s}
+	case s.domain != nil && (mech == spnego.Kerberos || mech == spnego.MSKerberos):
+		return &kerberosAcceptor{service: s.domain}
 	}
 	return nil
 }

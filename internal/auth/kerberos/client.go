@@ -1,0 +1,157 @@
+package kerberos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/oiweiwei/gokrb5.fork/v9/gssapi"
+	"github.com/oiweiwei/gokrb5.fork/v9/iana/chksumtype"
+	"github.com/oiweiwei/gokrb5.fork/v9/iana/errorcode"
+	"github.com/oiweiwei/gokrb5.fork/v9/iana/flags"
+	"github.com/oiweiwei/gokrb5.fork/v9/iana/keyusage"
+	"github.com/oiweiwei/gokrb5.fork/v9/messages"
+	"github.com/oiweiwei/gokrb5.fork/v9/types"
+
+	"github.com/smbdgw/smbdgw/internal/wire"
+)
+
+// Client logs in to filers as an account, or as a user who has delegated to it. It keeps its
+// tickets, so that it can reconnect while the KDC is down. It is safe for concurrent use.
+type Client struct {
+	account *Account
+	user    *evidence // nil for the account itself
+
+	mu      sync.Mutex
+	tickets map[string]*ticket // by service
+}
+
+// evidence is a user's ticket to the gateway.
+type evidence struct {
+	name        string
+	ticket      messages.Ticket
+	expires     time.Time
+	forwardable bool
+}
+
+// String returns the name under which the client logs in.
+func (c *Client) String() string {
+	if c.user != nil {
+		return c.user.name
+	}
+	return c.account.who.String()
+}
+
+// Attempt is a login that awaits the server's proof.
+type Attempt struct {
+	Request []byte // the AP-REQ
+
+	ticket *ticket
+	proof  types.Authenticator
+}
+
+// Begin starts a login to the file service of a host.
+func (c *Client) Begin(ctx context.Context, host string) (attempt *Attempt, err error) {
+	defer contain(&err)
+	t, err := c.ticketFor(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+	t.onTrial.Store(true)
+	return t.begin()
+}
+
+func (c *Client) ticketFor(ctx context.Context, host string) (*ticket, error) {
+	service := "cifs/" + strings.TrimSuffix(host, ".")
+	c.mu.Lock()
+	kept := c.tickets[service]
+	c.mu.Unlock()
+	// A ticket that has just failed may be under a key that the filer has since changed.
+	if kept.lasts() && !kept.onTrial.Load() {
+		return kept, nil
+	}
+	t, err := c.fetch(ctx, service)
+	if err != nil {
+		if kept != nil && time.Now().Before(kept.expires) && !errors.Is(err, ErrRefused) {
+			return kept, nil
+		}
+		return nil, c.explain(err, host)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.tickets == nil {
+		c.tickets = map[string]*ticket{}
+	}
+	c.tickets[service] = t
+	return t, nil
+}
+
+func (c *Client) fetch(ctx context.Context, service string) (*ticket, error) {
+	if c.user == nil {
+		return c.account.serviceTicket(ctx, service, nil)
+	}
+	if time.Now().After(c.user.expires) {
+		return nil, refusal("the user's own ticket has expired")
+	}
+	return c.account.serviceTicket(ctx, service, &c.user.ticket)
+}
+
+// explain adds the likely cause to a KDC's terse refusal.
+func (c *Client) explain(err error, host string) error {
+	_, notAddress := netip.ParseAddr(host)
+	var cause string
+	switch code := codeOf(err); {
+	case code == errorcode.KDC_ERR_S_PRINCIPAL_UNKNOWN && notAddress == nil:
+		cause = "Kerberos needs the filer's host name, not its address: "
+	case c.user != nil && forbidsDelegation(code) && !c.user.forwardable:
+		cause = "the user cannot be delegated: their ticket is not forwardable " +
+			"(the account is sensitive or a protected user, or kinit ran without -f): "
+	case c.user != nil && forbidsDelegation(code):
+		cause = fmt.Sprintf("the user cannot be delegated: the domain does not let %s delegate to this filer: ", c.account.who)
+	}
+	return fmt.Errorf("no ticket for %s to cifs/%s: %s%w", c, host, cause, err)
+}
+
+func (t *ticket) begin() (*Attempt, error) {
+	subkey, err := freshKey(t.key.KeyType)
+	if err != nil {
+		return nil, err
+	}
+	// RFC 4121 4.1.1 puts the channel bindings, of which there are none, and flags in the checksum.
+	const wanted = gssapi.ContextFlagMutual | gssapi.ContextFlagReplay | gssapi.ContextFlagSequence | gssapi.ContextFlagInteg
+	options := wire.Writer(nil).U32(16).Zeros(16).U32(wanted)
+	request, err := t.authenticate(types.Checksum{CksumType: chksumtype.GSSAPI, Checksum: options}, subkey)
+	if err != nil {
+		return nil, err
+	}
+	types.SetFlag(&request.APOptions, flags.APOptionMutualRequired)
+	token, err := request.Marshal()
+	return &Attempt{token, t, request.Authenticator}, err
+}
+
+// Finish checks the server's AP-REP, and returns the session key.
+func (a *Attempt) Finish(reply []byte) (key []byte, err error) {
+	defer contain(&err)
+	var refused messages.KRBError
+	if refused.Unmarshal(reply) == nil {
+		return nil, refusal("the server answers %s", errorcode.Lookup(refused.ErrorCode))
+	}
+	var message messages.APRep
+	if message.Unmarshal(reply) != nil {
+		return nil, malformed("not an AP-REP")
+	}
+	var part messages.EncAPRepPart
+	if !unseal(&part, message.EncPart, a.ticket.key, keyusage.AP_REP_ENCPART) ||
+		part.CTime.Unix() != a.proof.CTime.Unix() || part.Cusec != a.proof.Cusec {
+		return nil, refusal("the server did not prove who it is")
+	}
+	a.ticket.onTrial.Store(false)
+	if len(part.Subkey.KeyValue) > 0 {
+		return part.Subkey.KeyValue, nil
+	}
+	return a.proof.SubKey.KeyValue, nil
+}
