@@ -78,7 +78,7 @@ func TestProblems(t *testing.T) {
 			continue
 		}
 		got := err.Error()
-		single := !strings.Contains(got, "\n") || strings.Contains(c.text, "<<")
+		single := !strings.Contains(got, "\n")
 		if !strings.Contains(got, c.want) || !single || strings.Contains(got, "hunter") {
 			t.Errorf("in:\n%s\ngot  %s\nwant %s", c.text, got, c.want)
 		}

@@ -71,7 +71,7 @@ type entry struct {
 
 func (r *reader) entries(k key, n *yaml.Node, depth int) []entry {
 	const deepestMerge = 16
-	if isNull(n) || !r.spendNode() {
+	if isNull(n) || r.failed[k] || !r.spendNode() {
 		return nil
 	}
 	if n.Kind != yaml.MappingNode || depth > deepestMerge {
