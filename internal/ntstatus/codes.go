@@ -115,6 +115,7 @@ const (
 	IOReparseTagNotHandled           Status = 0xC0000279
 	NetworkSessionExpired            Status = 0xC000035C
 	FileSystemLimitation             Status = 0xC0000427
+	RequestOutOfSequence             Status = 0xC000042A
 	ServerUnavailable                Status = 0xC0000466
 	FileNotAvailable                 Status = 0xC0000467
 	FileTooLarge                     Status = 0xC0000904
@@ -237,6 +238,7 @@ var names = map[Status]string{
 	IOReparseTagNotHandled:           "IO_REPARSE_TAG_NOT_HANDLED",
 	NetworkSessionExpired:            "NETWORK_SESSION_EXPIRED",
 	FileSystemLimitation:             "FILE_SYSTEM_LIMITATION",
+	RequestOutOfSequence:             "REQUEST_OUT_OF_SEQUENCE",
 	ServerUnavailable:                "SERVER_UNAVAILABLE",
 	FileNotAvailable:                 "FILE_NOT_AVAILABLE",
 	FileTooLarge:                     "FILE_TOO_LARGE",

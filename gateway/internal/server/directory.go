@@ -1,0 +1,50 @@
+package server
+
+import (
+	"strings"
+
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+)
+
+// queryDirectory is MS-SMB2 3.3.5.18.
+func (r *request) queryDirectory() error {
+	m, err := r.decodeListing()
+	if err != nil {
+		return err
+	}
+	o, err := r.findOpen(m.File)
+	if err != nil {
+		return err
+	}
+	return r.replyOutput(o.file.List(r.call(), m.Listing))
+}
+
+func (r *request) decodeListing() (m smb2.QueryDirectoryRequest, err error) {
+	if err := m.Decode(r.message); err != nil {
+		return m, err
+	}
+	if strings.ContainsAny(m.Pattern, `\/`) {
+		return m, ntstatus.ObjectNameInvalid
+	}
+	err = r.checkSize(m.MaxOutput)
+	// A listing may come in smaller pieces, so it can always be made to fit.
+	m.MaxOutput = min(m.MaxOutput, uint32(r.conn.maxResponse()/2))
+	return m, err
+}
+
+// changeNotify is MS-SMB2 3.3.5.19.
+func (r *request) changeNotify() error {
+	var m smb2.ChangeNotifyRequest
+	if err := m.Decode(r.message); err != nil {
+		return err
+	}
+	o, err := r.findOpen(m.File)
+	if err != nil {
+		return err
+	}
+	if err := r.checkSize(m.MaxOutput); err != nil {
+		return err
+	}
+	return r.replyOutput(o.file.Watch(r.call(), m.Watch))
+}

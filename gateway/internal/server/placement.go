@@ -1,0 +1,109 @@
+package server
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/smbdgw/smbdgw/internal/link"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/payload"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+)
+
+// maxDescriptors allows a piece for each page of a transfer of 1 MiB.
+const maxDescriptors = 256
+
+var errPlaintextPlacement = fmt.Errorf("a sealed request may not place plaintext by RDMA: %w", ntstatus.InvalidParameter)
+
+// preparePlacement checks the descriptors of a READ or WRITE, and leaves them
+// in the frame. From here on even an error response invalidates the token: Linux
+// never checks, and cannot register a token again that is still valid.
+func (r *request) preparePlacement(channel smb2.Channel, info []byte, size uint32) error {
+	dialect := r.conn.terms.dialect
+	known := channel == smb2.ChannelRDMA && dialect >= smb2.Dialect300 ||
+		channel == smb2.ChannelRDMAInvalidate && dialect >= smb2.Dialect302
+	if r.conn.direct == nil || !known {
+		return ntstatus.InvalidParameter
+	}
+	remote, err := smb2.DecodeDescriptors(r.out.remote[:0], info)
+	if err != nil {
+		return err
+	}
+	r.out.remote = remote
+	r.out.invalidate = link.Invalidate{Token: remote[0].Token, Set: channel == smb2.ChannelRDMAInvalidate}
+	var total uint64
+	for _, d := range remote {
+		total += uint64(d.Length)
+	}
+	if size == 0 || remote[0].Length == 0 || total < uint64(size) || len(remote) > maxDescriptors ||
+		int(size) > r.conn.direct.Limits().MaxReadWrite {
+		return ntstatus.InvalidParameter
+	}
+	return nil
+}
+
+// placementFailed ends the connection, so that the client sends the request again.
+func (r *request) placementFailed(err error) error {
+	r.conn.cancel(err)
+	return err
+}
+
+// dueTransform is the negotiated transform that matches the request's protection.
+func (r *request) dueTransform() smb2.Transform {
+	due := smb2.TransformNone
+	if r.sealedBy != nil {
+		due = smb2.TransformEncryption
+	} else if r.signed() {
+		due = smb2.TransformSigning
+	}
+	if !slices.Contains(r.conn.terms.transforms, due) {
+		return smb2.TransformNone
+	}
+	return due
+}
+
+// checkTransform holds a WRITE to the transform that is due, no more and no less.
+func (r *request) checkTransform(channel smb2.Channel, given smb2.Transform) error {
+	if r.sealedBy != nil && given != smb2.TransformEncryption {
+		return errPlaintextPlacement
+	}
+	if channel == smb2.ChannelRDMATransform && (given == smb2.TransformNone || given != r.dueTransform()) {
+		return ntstatus.InvalidParameter
+	}
+	return nil
+}
+
+// readTransformed protects the data in private memory, since a plugin can see
+// and change the arena. It returns the size, and the response's transform block.
+func (r *request) readTransformed(o *open, m *smb2.ReadRequest, kind smb2.Transform, arena []byte) (int, []byte, error) {
+	private := payload.Get(len(arena))
+	defer private.Release()
+	r.sink.Reset(private.B)
+	n, err := r.fill(o, m)
+	if !carriesOutput(err) {
+		return 0, nil, err
+	}
+	data := private.B[:n]
+	protectData := r.signer.SignPayload
+	if kind == smb2.TransformEncryption {
+		protectData = r.sealedBy.sealer.SealPayload
+	}
+	proof := protectData(data)
+	copy(arena, data)
+	return n, (&smb2.RDMATransform{Type: kind, Signature: proof.Signature(), Nonce: proof.Nonce()}).Append(nil), err
+}
+
+// writeTransformed checks the data in private memory, for the same reason.
+func (r *request) writeTransformed(o *open, m *smb2.WriteRequest, t *smb2.RDMATransform, arena []byte) error {
+	private := payload.Get(len(arena))
+	defer private.Release()
+	copy(private.B, arena)
+	if t.Type == smb2.TransformEncryption {
+		if r.sealedBy.sealer.OpenPayload(private.B, t.Signature, t.Nonce) != nil {
+			return ntstatus.AuthTagMismatch
+		}
+	} else if !r.signer.VerifyPayload(private.B, t.Signature, t.Nonce) {
+		return ntstatus.InvalidSignature
+	}
+	return o.file.Write(r.call(), m.Offset, private.B, m.Flags)
+}

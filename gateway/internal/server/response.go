@@ -1,0 +1,169 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/protect"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/wire"
+)
+
+const (
+	// usualResponse is room for a header and any body of fixed size.
+	usualResponse = 256
+	// creditsBeforeLogin is the most that one response grants to a stranger.
+	creditsBeforeLogin = 1
+)
+
+// begin starts the response in the exchange's frame, with room for extra bytes
+// of data. The handler appends a body to the result and stores it in out.buffer.
+func (r *request) begin(extra int) []byte {
+	r.out.reserve(usualResponse + extra)
+	if r.at == 0 {
+		if n := len(r.unsent); n > 0 {
+			r.out.buffer = smb2.Chain(r.out.buffer, r.unsent[n-1].at)
+		}
+		r.at, r.unsent = len(r.out.buffer), append(r.unsent, r)
+	}
+	return r.out.buffer[:r.at+smb2.HeaderSize]
+}
+
+// reply sets the body of the response. It returns nil, for a handler's last line.
+func (r *request) reply(body smb2.Body) error {
+	r.out.buffer = body.Append(r.begin(0))
+	return nil
+}
+
+// replyOutput answers with a backend's output, which may come with a warning.
+func (r *request) replyOutput(output []byte, err error) error {
+	if carriesOutput(err) {
+		r.out.buffer = (&smb2.Output{Data: output}).Append(r.begin(len(output)))
+	}
+	return err
+}
+
+// carriesOutput reports whether a result has the command's own body (MS-SMB2 3.3.4.4).
+func carriesOutput(err error) bool {
+	status := ntstatus.Of(err)
+	return status == ntstatus.Success || status == ntstatus.BufferOverflow || status == ntstatus.NotifyEnumDir
+}
+
+// respond completes the response. Without a body from the handler it is an error response.
+func (r *request) respond(err error) {
+	if r.wait.refusal != nil && ntstatus.Of(err) == ntstatus.Cancelled {
+		err = r.wait.refusal
+	}
+	if r.at != 0 && r.out.size() > r.conn.maxResponse() {
+		err = r.tooLong()
+	} else if r.at == 0 {
+		r.replyError(err)
+	}
+	status := ntstatus.Of(err)
+	r.writeHeader(status)
+	r.server().Observer.Request(r.header.Command, status, time.Since(r.arrived))
+	r.trace(status, err)
+	// A message carries one placement and invalidates one token.
+	if r.out.placed != nil || r.out.invalidate.Set {
+		r.flush()
+	}
+}
+
+func (r *request) replyError(err error) {
+	var response smb2.ErrorResponse
+	if detailed, ok := errors.AsType[*ntstatus.Detailed](err); ok {
+		response = smb2.ErrorResponse{Data: detailed.Data, Framed: r.conn.terms.dialect == smb2.Dialect311}
+	}
+	r.out.buffer = response.Append(r.begin(len(response.Data)))
+}
+
+// maxResponse is the longest message that the client can take, before sealing.
+func (c *conn) maxResponse() int {
+	const longestOnTCP = 1<<24 - 1
+	longest := longestOnTCP
+	if c.direct != nil {
+		longest = c.direct.Limits().MaxSend
+	}
+	return longest - protect.TransformHeaderSize
+}
+
+// tooLong fails a response that the client could not reassemble. Cutting it
+// short is no cure: Linux would fill the rest of a READ with zeros.
+func (r *request) tooLong() error {
+	if !r.conn.warnedSize.Swap(true) {
+		r.conn.log.Warn("a response does not fit the client's largest message; "+
+			"on Linux, mount with sign beside seal, or with rsize=131072,wsize=131072",
+			"command", r.header.Command, "size", r.out.size(), "limit", r.conn.maxResponse())
+	}
+	r.replyError(ntstatus.InvalidBufferSize)
+	return ntstatus.InvalidBufferSize
+}
+
+func (r *request) writeHeader(status ntstatus.Status) {
+	h := r.header
+	h.Status, h.NextCommand, h.Credits = status, 0, 0
+	h.Flags = h.Flags&(smb2.FlagRelated|smb2.FlagPriority|smb2.FlagReplay) | smb2.FlagResponse
+	if r.wait.async {
+		h.Flags, h.AsyncID = h.Flags|smb2.FlagAsync, smb2.AsyncID(h.MessageID)
+	}
+	// The interim response grants the credits of a request that waits (MS-SMB2 3.3.1.2).
+	if !r.wait.async || status == ntstatus.Pending {
+		asked := r.header.Credits
+		if !r.conn.loggedIn.Load() {
+			asked = creditsBeforeLogin
+		}
+		h.Credits = r.conn.window.grant(asked)
+	}
+	h.Append(r.out.buffer[:r.at])
+}
+
+// flush protects and sends the responses gathered so far.
+func (x *exchange) flush() {
+	if len(x.unsent) == 0 {
+		return
+	}
+	if len(x.requests) > 1 { // Windows pads the last of a compound too
+		x.out.buffer = wire.Writer(x.out.buffer).Pad(x.out.start, 8)
+	}
+	for i, r := range x.unsent {
+		message := x.out.buffer[r.at:]
+		if i+1 < len(x.unsent) {
+			message = message[:x.unsent[i+1].at-r.at]
+		}
+		if r.signer != nil && x.sealedBy == nil && !r.wait.interim {
+			r.signer.Sign(message)
+		}
+		if r.onEncoded != nil {
+			r.onEncoded(message)
+		}
+	}
+	if x.sealedBy != nil {
+		x.out.seal(x.sealedBy.sealer, x.sealedBy.id)
+	}
+	x.conn.transmit(&x.out)
+	for _, r := range x.unsent {
+		if r.at = 0; !r.wait.interim {
+			r.sent()
+		}
+	}
+	x.unsent = x.unsent[:0]
+}
+
+func (r *request) trace(status ntstatus.Status, err error) {
+	log := r.conn.log
+	if !log.Enabled(context.Background(), slog.LevelDebug) {
+		return
+	}
+	attributes := []slog.Attr{
+		slog.String("command", r.header.Command.String()),
+		slog.Uint64("message", uint64(r.header.MessageID)),
+		slog.String("status", status.String()),
+	}
+	if err != nil && err.Error() != status.String() {
+		attributes = append(attributes, slog.String("cause", err.Error()))
+	}
+	log.LogAttrs(context.Background(), slog.LevelDebug, "request", attributes...)
+}

@@ -1,0 +1,75 @@
+package server
+
+import (
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+// planSteps looks ahead from a CREATE for the related requests that the backend
+// may run along with it, so that a compound costs one trip to a filer. A step
+// has passed every check that its handler would make. The first request that
+// does not ends the plan, and meets its refusal in the usual way.
+func (r *request) planSteps() []vfs.Step {
+	var steps []vfs.Step
+	for i := range r.rest {
+		next := &r.rest[i]
+		if !next.related() || next.protection() != r.protection() {
+			break
+		}
+		if next.protection() == vfs.Signed {
+			if next.verified = r.signer.Verify(next.message); !next.verified {
+				break
+			}
+		}
+		next.share = r.share
+		step, ok := next.asStep()
+		if !ok {
+			break
+		}
+		if steps = append(steps, step); step.Close != nil {
+			break
+		}
+	}
+	for i := range steps {
+		r.rest[i].step = &steps[i]
+	}
+	return steps
+}
+
+func (r *request) asStep() (step vfs.Step, ok bool) {
+	switch r.header.Command {
+	case smb2.QueryInfo:
+		m, err := r.decodeQuery()
+		return vfs.Step{Query: &m.Query}, err == nil
+	case smb2.QueryDirectory:
+		m, err := r.decodeListing()
+		return vfs.Step{List: &m.Listing}, err == nil
+	case smb2.SetInfo:
+		m, err := r.decodeChange()
+		return vfs.Step{Set: &m.Change}, err == nil && r.share.forbids(&m.Change) == ""
+	case smb2.Close:
+		var m smb2.CloseRequest
+		return vfs.Step{Close: &m}, m.Decode(r.message) == nil
+	}
+	return step, false
+}
+
+func (r *request) dropSteps() {
+	for i := range r.rest {
+		r.rest[i].step = nil
+	}
+}
+
+// answerStep responds with what the backend has done already.
+func (r *request) answerStep() error {
+	switch step := r.step; {
+	case step.Set != nil:
+		return r.changed(r.chain.open, step.Set, step.Err)
+	case step.Close == nil:
+		return r.replyOutput(step.Output, step.Err)
+	case step.Err != nil:
+		return step.Err
+	default:
+		return r.reply(&step.Closed)
+	}
+}

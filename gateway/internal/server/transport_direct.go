@@ -1,0 +1,44 @@
+package server
+
+import "github.com/smbdgw/smbdgw/internal/payload"
+
+// messages is SMB over SMB Direct.
+type messages struct {
+	conn     *conn
+	incoming *payload.Buffer
+	allocate func(size int) ([]byte, error)
+}
+
+func newMessages(c *conn) *messages {
+	m := &messages{conn: c}
+	m.allocate = func(size int) ([]byte, error) {
+		if err := c.allow(size); err != nil {
+			return nil, err
+		}
+		m.incoming = payload.Get(size)
+		return m.incoming.B, nil
+	}
+	return m
+}
+
+func (m *messages) receive() (*payload.Buffer, error) {
+	_, err := m.conn.direct.Receive(m.allocate)
+	message := m.incoming
+	m.incoming = nil
+	if err != nil {
+		message.Release()
+		return nil, err
+	}
+	return message, nil
+}
+
+func (m *messages) send(f *frame) error {
+	message := f.buffer[f.start:]
+	if placed := f.placed; placed != nil {
+		f.placed = nil
+		return m.conn.direct.WriteThenSend(placed, f.placedSize, f.remote, message, f.invalidate)
+	}
+	return m.conn.direct.Send(message, f.invalidate)
+}
+
+func (m *messages) close() error { return m.conn.direct.Close() }
