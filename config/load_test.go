@@ -142,6 +142,7 @@ func TestSpellingsMeanTheSame(t *testing.T) {
 			tcp,
 			"Transports: {TCP: {Listen: 'localhost:4445'}}",
 			"---\ntransports:\n\u00a0\u00a0tcp:\u00a0{listen: '127.0.0.1:4445'}\n...\n",
+			"```yaml\ntransports:\n\ttcp:\n\t\tlisten: １２７.0.0.1:4445\n```\n",
 			tcp + "users:\nadmin:\nlimits: ~\n\x1a",
 		},
 		{

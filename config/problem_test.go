@@ -14,7 +14,7 @@ var problemCases = []struct{ text, want string }{
 	{tcp + "log: {level: info}\nLog: {}", ":3: log: given twice, first at line 2"},
 	{tcp + "log: {level: dbug}", `:2: log.level: "dbug": unknown value; did you mean "debug"?`},
 	{tcp + "---\nlog: {}", "a second YAML document"},
-	{tcp + "log:\n\tlevel: info", ":3: not valid YAML: the line is indented with a tab"},
+	{tcp + "log:\n  format: text\n\tlevel: info", ":4: not valid YAML: the line is indented with a tab"},
 	{tcp + "limits: {transfer_size: 1MB}", "write 1MiB"},
 	{tcp + "limits: {transfer_size: 1GiB}", "from 64KiB to 8MiB"},
 	{tcp + "server: {shutdown_timeout: 30}", "for seconds, write 30s"},

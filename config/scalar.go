@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // mistake is why a value cannot be read, and how to mend it.
@@ -38,7 +40,7 @@ func (r *reader) read(k key, f field, from origin, text string) any {
 }
 
 func (r *reader) convert(k key, f field, text string) (any, error) {
-	trimmed := strings.TrimSpace(text)
+	trimmed := strings.TrimSpace(norm.NFKC.String(text)) // for all but text: full-width digits are digits
 	switch reflect.Zero(f.typ).Interface().(type) {
 	case Secret:
 		return parseSecret(text)
@@ -123,7 +125,7 @@ func parseBool(text string) (bool, error) {
 	return false, mistake{"neither true nor false", "write true or false"}
 }
 
-var groupedDigits = regexp.MustCompile(`^[1-9]\d{0,2}([,_' \x{a0}\x{202f}]\d{3})+$`)
+var groupedDigits = regexp.MustCompile(`^[1-9]\d{0,2}([,_' ]\d{3})+$`)
 
 // parseInt reads 010 as ten: nobody means octal in a limit.
 func parseInt(text string) (int, error) {
@@ -154,7 +156,7 @@ func (s Size) String() string {
 	return strconv.FormatInt(int64(s), 10) + sizeUnits[unit]
 }
 
-var sizeText = regexp.MustCompile(`^(\d+(?:\.\d+)?)[\s\p{Zs}]*(?:([KMGT])(I?B?)|B|BYTES)?$`)
+var sizeText = regexp.MustCompile(`^(\d+(?:\.\d+)?) *(?:([KMGT])(I?B?)|B|BYTES)?$`)
 
 func parseSize(text string) (Size, error) {
 	if n, err := parseInt(text); err == nil {

@@ -53,8 +53,22 @@ var (
 	// Text pasted from a web page has no-break spaces where YAML needs plain ones.
 	lineStart = regexp.MustCompile(`(?m)^[ \x{a0}-]*(?:[\w-]+:\x{a0})?`)
 	// The parser refuses a tab even on a line that holds nothing else.
-	idleIndent = regexp.MustCompile(`(?m)^[ \t]+(#|$)`)
+	idleIndent  = regexp.MustCompile(`(?m)^[ \t]+(#|$)`)
+	codeFence   = regexp.MustCompile("(?m)^```\\w*$")
+	leadingTabs = regexp.MustCompile(`(?m)^\t+`)
 )
+
+// tidy undoes what editors and web pages do to the layout, keeping line numbers.
+func tidy(text string) string {
+	text = lineStart.ReplaceAllStringFunc(text, func(s string) string { return strings.ReplaceAll(s, "\u00a0", " ") })
+	text = idleIndent.ReplaceAllString(text, "$1")
+	text = codeFence.ReplaceAllString(text, "")
+	// Tabs alone are clear. Mixed with spaces, the nesting would depend on their width.
+	if !strings.Contains("\n"+text, "\n ") {
+		text = leadingTabs.ReplaceAllStringFunc(text, func(tabs string) string { return strings.Repeat("  ", len(tabs)) })
+	}
+	return text
+}
 
 // parse returns the root of the file's one document, or nil.
 func (r *reader) parse(data []byte) *yaml.Node {
@@ -62,8 +76,7 @@ func (r *reader) parse(data []byte) *yaml.Node {
 	if legacy {
 		r.warn("", "the file is not Unicode and was read as Windows-1252", "save it as UTF-8")
 	}
-	text = lineStart.ReplaceAllStringFunc(text, func(s string) string { return strings.ReplaceAll(s, "\u00a0", " ") })
-	text = idleIndent.ReplaceAllString(text, "$1")
+	text = tidy(text)
 	r.lines = strings.Split(text, "\n")
 
 	var root *yaml.Node
@@ -117,7 +130,7 @@ func (r *reader) syntaxProblem(err error) Problem {
 	} else if strings.Contains(cause, "escape") || strings.Contains(cause, "hexdecimal") {
 		cause, p.Suggestion = "a backslash in double quotes starts an escape", quoteIt
 	} else if line := r.findLine(tabIndent.MatchString); line > 0 {
-		p.Line, cause, p.Suggestion = line, "the line is indented with a tab", "indent with spaces"
+		p.Line, cause, p.Suggestion = line, "the line is indented with a tab, and others with spaces", "indent with spaces"
 	}
 	p.Message += ": " + cause
 	return p
