@@ -1,0 +1,129 @@
+package smbclient
+
+import (
+	"bufio"
+	"encoding/binary"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+
+	"github.com/smbdgw/smbdgw/internal/link"
+	"github.com/smbdgw/smbdgw/internal/payload"
+)
+
+const (
+	prefixSize = 4 // the length before each message on TCP (MS-SMB2 2.1)
+	maxFrame   = 1<<24 - 1
+	// readAhead lets one system call fetch several small replies.
+	readAhead = 32 << 10
+)
+
+// A carrier moves whole messages.
+type carrier interface {
+	// send takes a message behind prefixSize bytes of room, and data to follow it.
+	send(frame, data []byte) error
+	// receive returns the next message, or nil if it went to its call directly.
+	receive(c *Conn) (*payload.Buffer, error)
+	Close() error
+}
+
+// socket carries messages over TCP.
+type socket struct {
+	net.Conn
+	raw syscall.RawConn // nil if the connection is not the kernel's
+	in  *bufio.Reader
+	out struct {
+		sync.Mutex
+		parts  [2][]byte
+		vector net.Buffers
+	}
+}
+
+func newSocket(conn net.Conn) *socket {
+	s := &socket{Conn: conn, in: bufio.NewReaderSize(conn, readAhead)}
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		s.raw, _ = tcp.SyscallConn()
+	}
+	return s
+}
+
+func (s *socket) send(frame, data []byte) error {
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-prefixSize+len(data)))
+	s.out.Lock()
+	defer s.out.Unlock()
+	if len(data) == 0 {
+		_, err := s.Write(frame)
+		return err
+	}
+	s.out.parts = [2][]byte{frame, data}
+	s.out.vector = s.out.parts[:]
+	_, err := s.out.vector.WriteTo(s.Conn)
+	return err
+}
+
+func (s *socket) receive(c *Conn) (*payload.Buffer, error) {
+	prefix, err := s.in.Peek(prefixSize)
+	if err != nil {
+		return nil, err
+	}
+	size := int(binary.BigEndian.Uint32(prefix))
+	if size > int(c.maxReply.Load()) {
+		return nil, refuse("a message of %d bytes", size)
+	}
+	_, _ = s.in.Discard(prefixSize)
+	if streamed, err := c.streamRead(s, size); streamed || err != nil {
+		return nil, err
+	}
+	message := payload.Get(size)
+	if _, err := io.ReadFull(s.in, message.B); err != nil {
+		message.Release()
+		return nil, err
+	}
+	return message, nil
+}
+
+// pour moves n bytes into a sink: those that were read ahead, then the rest
+// straight from the socket.
+func (s *socket) pour(sink *payload.Sink, n int) error {
+	for n > 0 {
+		if s.in.Buffered() == 0 && s.raw != nil {
+			return sink.ReadSocket(s.raw, n)
+		}
+		ahead, err := s.in.Peek(min(n, max(s.in.Buffered(), 1)))
+		if err != nil {
+			return err
+		}
+		if _, err := sink.Write(ahead); err != nil {
+			return err
+		}
+		_, _ = s.in.Discard(len(ahead))
+		n -= len(ahead)
+	}
+	return nil
+}
+
+// direct carries messages over SMB Direct.
+type direct struct {
+	link.Direct
+	received *payload.Buffer
+	alloc    func(size int) ([]byte, error)
+}
+
+func newDirect(conn link.Direct) *direct {
+	d := &direct{Direct: conn}
+	d.alloc = func(size int) ([]byte, error) {
+		d.received = payload.Get(size)
+		return d.received.B, nil
+	}
+	return d
+}
+
+func (d *direct) send(frame, _ []byte) error { return d.Send(frame[prefixSize:], link.Invalidate{}) }
+
+func (d *direct) receive(*Conn) (*payload.Buffer, error) {
+	if _, err := d.Receive(d.alloc); err != nil {
+		return nil, err
+	}
+	return d.received, nil
+}

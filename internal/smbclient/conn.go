@@ -1,0 +1,181 @@
+package smbclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/smbdgw/smbdgw/internal/link"
+	"github.com/smbdgw/smbdgw/internal/protect"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+)
+
+// Options shape a connection. The zero value offers all that is safe.
+type Options struct {
+	Dialer link.Dialer // for Dial; nil means TCP
+
+	ClientGUID     smb2.GUID // random if zero
+	Dialects       []smb2.Dialect
+	Ciphers        []smb2.Cipher
+	Signing        []smb2.SigningAlgorithm
+	RequireSigning bool
+	Transforms     bool // offer RDMA transforms, which keep protected data placed
+
+	// Timeout is the silence, in spite of an ECHO, after which a server that
+	// owes a reply counts as gone. A request that does not wait for something by
+	// nature may take twice as long. Zero is no limit.
+	Timeout time.Duration
+
+	// The reader calls these, so they must not wait for a reply.
+	OnLeaseBreak  func(smb2.LeaseBreak)
+	OnOplockBreak func(smb2.OplockChange)
+}
+
+// Conn is a negotiated connection.
+type Conn struct {
+	// Server is the server's answer to NEGOTIATE.
+	Server smb2.NegotiateResponse
+
+	host    string
+	options Options
+	carrier carrier
+	direct  link.Direct // nil on TCP
+	offer   smb2.NegotiateRequest
+	preauth protect.PreauthHash
+
+	maxReply       atomic.Int64
+	placed, inline atomic.Uint64
+	done           chan struct{} // closed once every call has ended
+
+	mu       sync.Mutex
+	err      error // why the connection ended
+	credits  credits
+	pending  map[smb2.MessageID]*Call
+	sessions map[smb2.SessionID]*Session
+	watchdog watchdog
+}
+
+// Dial connects to host:port, resolving the name afresh, and negotiates.
+func Dial(ctx context.Context, address string, options Options) (*Conn, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	if options.Dialer != nil {
+		conn, err := dialDirect(ctx, options.Dialer, host, port)
+		if err != nil {
+			return nil, err
+		}
+		return OverDirect(ctx, conn, host, options)
+	}
+	// An idle client must learn of a dead server before its leases time out there.
+	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3}}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return OverSocket(ctx, conn, host, options)
+}
+
+func dialDirect(ctx context.Context, dialer link.Dialer, host, port string) (link.Direct, error) {
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil {
+		return nil, fmt.Errorf("port of %s: %w", host, err)
+	}
+	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	for _, address := range addresses {
+		conn, failure := dialer.Dial(ctx, netip.AddrPortFrom(address.Unmap(), uint16(number)))
+		if failure == nil {
+			return conn, nil
+		}
+		err = errors.Join(err, failure)
+	}
+	return nil, err
+}
+
+// OverSocket negotiates on a stream to the named host, and takes the stream over.
+func OverSocket(ctx context.Context, conn net.Conn, host string, options Options) (*Conn, error) {
+	return start(ctx, &Conn{host: host, options: options, carrier: newSocket(conn)})
+}
+
+// OverDirect is OverSocket for SMB Direct.
+func OverDirect(ctx context.Context, conn link.Direct, host string, options Options) (*Conn, error) {
+	return start(ctx, &Conn{host: host, options: options, carrier: newDirect(conn), direct: conn})
+}
+
+func start(ctx context.Context, c *Conn) (*Conn, error) {
+	c.done = make(chan struct{})
+	c.pending = map[smb2.MessageID]*Call{}
+	c.sessions = map[smb2.SessionID]*Session{}
+	c.credits = newCredits()
+	c.maxReply.Store(smb2.CreditSize)
+	go c.read()
+	if err := c.negotiate(ctx); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("negotiate: %w", err)
+	}
+	return c, nil
+}
+
+// Close ends the connection, and returns when its calls have.
+func (c *Conn) Close() {
+	c.fail(errClosed)
+	<-c.done
+}
+
+// Done is closed when the connection has ended.
+func (c *Conn) Done() <-chan struct{} { return c.done }
+
+// Err is nil while the connection lives, and then wraps ErrLost and the cause.
+func (c *Conn) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+// Info says what carries the connection.
+func (c *Conn) Info() link.Info {
+	if c.direct != nil {
+		return c.direct.Info()
+	}
+	return link.Info{Transport: "tcp"}
+}
+
+// Moved returns the bytes of file data that RDMA placed, and that went inline.
+func (c *Conn) Moved() (placed, inline uint64) { return c.placed.Load(), c.inline.Load() }
+
+// Do sends calls outside any session, as one compound.
+func (c *Conn) Do(ctx context.Context, calls ...*Call) error {
+	x := newExchange(calls...)
+	defer x.release()
+	return x.result(c.roundTrip(ctx, x))
+}
+
+// fail ends the connection. The reader then ends the calls: until it has
+// stopped, it may be writing to their memory.
+func (c *Conn) fail(cause error) error {
+	c.mu.Lock()
+	first := c.err == nil
+	if first {
+		c.err = fmt.Errorf("%w: %w", ErrLost, cause)
+		c.watchdog.stop()
+	}
+	err := c.err
+	c.mu.Unlock()
+	if first {
+		_ = c.carrier.Close()
+	}
+	return err
+}
+
+// bound ends the connection if ctx ends before stop is called. It is for
+// handshakes, which cannot be cancelled.
+func (c *Conn) bound(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = c.fail(ctx.Err()) })
+}
