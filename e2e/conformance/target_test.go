@@ -1,0 +1,98 @@
+package conformance
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/smbdgw/smbdgw/e2e/bridge"
+	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/pluginhost"
+)
+
+// lane is a share that runs one case at a time.
+type lane struct {
+	client harness.SMBClient
+	dir    string
+}
+
+// startLanes starts a gateway with n shares, forwarded to Samba or local.
+func startLanes(t *testing.T, n int, forwarded, direct bool) []lane {
+	t.Helper()
+	lanes, home := make([]lane, n), harness.Dir(t)
+	var samba, shares string
+	for i := range lanes {
+		name := fmt.Sprint("lane", i)
+		dir := filepath.Join(home, name)
+		if err := os.Mkdir(dir, 0o777); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.Chmod(dir, 0o777); err != nil {
+			t.Fatal(err)
+		}
+		lanes[i] = lane{harness.SMBClient{Share: name, User: "alice"}, dir}
+		samba += fmt.Sprintf("[%s]\ncopy = %s\npath = %s\n", name, harness.FilerShare, dir)
+		if forwarded {
+			shares += fmt.Sprintf("  - {name: %s, filer: nas, share: %[1]s}\n", name)
+		} else {
+			shares += fmt.Sprintf("  - {name: %s, path: %q}\n", name, dir)
+		}
+	}
+	config := `
+transports:
+  tcp: {listen: ["${addr:tcp}"]}
+  iwarp: {listen: ["${addr:iwarp}"], provider: software}
+users:
+  - {name: alice, password: ` + harness.Password("alice") + `}
+shares:
+` + shares
+	if forwarded {
+		config += "filers:\n  - " + harness.StartFilerWith(t, harness.FilerOptions{Conf: samba}).YAML("nas") + "\n"
+	}
+	gateway := harness.StartGateway(t, config)
+	addr := gateway.Addr("tcp")
+	if direct {
+		addr = startBridge(t, gateway.Addr("iwarp"))
+	}
+	for i := range lanes {
+		lanes[i].client.Addr = addr
+	}
+	return lanes
+}
+
+func startBridge(t *testing.T, target string) string {
+	t.Helper()
+	plugin, err := pluginhost.Start(t.Context(), pluginhost.Config{
+		Name: "iwarp", Program: filepath.Join(harness.FastPrograms(t), "transport-iwarp"),
+		Settings: map[string]string{"provider": "software"}, Log: slog.New(slog.DiscardHandler),
+		FreezeLimit: harness.Patience,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener, err := net.Listen("tcp", harness.FreeAddr(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		listener.Close()
+		plugin.Close()
+	})
+	go bridge.Serve(listener, plugin, netip.MustParseAddrPort(target))
+	return listener.Addr().String()
+}
+
+// empty removes what a case left behind, so that it cannot fail the next.
+func (l lane) empty() error {
+	entries, err := os.ReadDir(l.dir)
+	for _, entry := range entries {
+		if err == nil {
+			err = os.RemoveAll(filepath.Join(l.dir, entry.Name()))
+		}
+	}
+	return err
+}
