@@ -1,0 +1,153 @@
+package smb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smbclient"
+)
+
+// ErrLogon marks a refusal of the account. Trying again would only lock it out.
+var ErrLogon = errors.New("login refused")
+
+var logonStatuses = []ntstatus.Status{
+	ntstatus.LogonFailure, ntstatus.WrongPassword, ntstatus.AccessDenied, ntstatus.AccountRestriction,
+	ntstatus.PasswordExpired, ntstatus.AccountDisabled, ntstatus.AccountLockedOut,
+	0xC0000064, // NO_SUCH_USER
+	0xC000006F, // INVALID_LOGON_HOURS
+	0xC0000070, // INVALID_WORKSTATION
+	0xC000015B, // LOGON_TYPE_NOT_GRANTED
+	0xC0000193, // ACCOUNT_EXPIRED
+	0xC0000224, // PASSWORD_MUST_CHANGE
+}
+
+func markLogon(err error) error {
+	if errors.Is(err, auth.ErrDenied) || slices.Contains(logonStatuses, ntstatus.Of(err)) {
+		return fmt.Errorf("%w: %w", ErrLogon, err)
+	}
+	return err
+}
+
+// A login is one SMB session at the filer, from its set-up to its loss.
+type login struct {
+	*smbclient.Session
+	address string
+	started time.Time
+	busy    sync.WaitGroup // the operations that use it
+
+	mu    sync.Mutex
+	trees map[string]*smbclient.Tree
+}
+
+// tree connects to a share at its first use. Trees end with the login.
+func (l *login) tree(share string, mode smbclient.Mode) (*smbclient.Tree, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := l.trees[share]; t != nil {
+		return t, nil
+	}
+	t, err := l.Connect(context.Background(), smbclient.Mode{Protection: mode.Protection}, share)
+	if err == nil {
+		l.trees[share] = t
+	}
+	return t, err
+}
+
+// eachAddress tries the filer's addresses until one works, starting at first.
+// Each gets a share of the time, so that a silent one cannot use up the hold.
+func (f *Filer) eachAddress(ctx context.Context, first string, try func(ctx context.Context, address string) error) error {
+	addresses := f.config.Addresses
+	start := slices.Index(addresses, first)
+	if start < 0 {
+		start = int(f.preferred.Load())
+	}
+	limit := f.config.Timeout
+	if len(addresses) > 1 {
+		limit = min(limit, f.config.Hold/time.Duration(len(addresses)))
+	}
+	var failures error
+	for i := range addresses {
+		i = (start + i) % len(addresses)
+		attempt, cancel := context.WithTimeout(ctx, limit)
+		err := try(attempt, addresses[i])
+		cancel()
+		if err == nil {
+			f.preferred.Store(int32(i))
+			return nil
+		}
+		if err = fmt.Errorf("%s: %w", addresses[i], err); failures != nil {
+			err = fmt.Errorf("%w; %w", failures, err)
+		}
+		if failures = err; errors.Is(err, ErrLogon) || ctx.Err() != nil {
+			break
+		}
+	}
+	return failures
+}
+
+func (f *Filer) dial(ctx context.Context, address string, options smbclient.Options) (conn *smbclient.Conn, err error) {
+	options.Timeout, options.Transforms = f.config.Timeout, f.config.Transforms
+	if f.config.Dialer != nil {
+		if options.Dialer, err = f.config.Dialer(); err != nil {
+			return nil, err
+		}
+	}
+	return smbclient.Dial(ctx, address, options)
+}
+
+// logIn sets up a session at one address, with as many channels as the filer takes.
+func (f *Filer) logIn(ctx context.Context, address string, options smbclient.Options, who smbclient.Login) (*login, error) {
+	conn, err := f.dial(ctx, address, options)
+	if err != nil {
+		return nil, err
+	}
+	// A write is sent again only once the filer has destroyed its session, so
+	// more channels add speed, and take no part in recovery.
+	who.Protection, who.NoFailover = f.config.Protection, true
+	session, err := conn.Login(ctx, who)
+	if err != nil {
+		conn.Close()
+		return nil, markLogon(err)
+	}
+	for range f.config.Channels - 1 {
+		if err := bind(ctx, session, address); err != nil {
+			f.log.Warn("filer takes no more channels", "channels", len(session.Channels()), "error", err)
+			break
+		}
+	}
+	return &login{Session: session, address: address, started: time.Now(), trees: map[string]*smbclient.Tree{}}, nil
+}
+
+func bind(ctx context.Context, session *smbclient.Session, address string) error {
+	conn, err := smbclient.Dial(ctx, address, session.ChannelOptions())
+	if err != nil {
+		return err
+	}
+	if err = session.Bind(ctx, conn); err != nil {
+		conn.Close()
+	}
+	return err
+}
+
+// logOff ends a login in good order.
+func (l *login) logOff(ctx context.Context) {
+	defer context.AfterFunc(ctx, l.Close)()
+	_ = l.Logoff(context.Background()) // closing the connection does as much
+	l.Close()
+}
+
+// anyTree is for a request that needs a tree but concerns none. It may return nil.
+func (l *login) anyTree() *smbclient.Tree {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, t := range l.trees {
+		return t
+	}
+	return nil
+}

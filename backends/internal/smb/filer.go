@@ -1,0 +1,138 @@
+// Package smb is the backend that forwards to a filer, one request for one, so
+// that the filer arbitrates share modes, locks and leases.
+//
+// A session is one client's standing with one filer: its opens, its leases and
+// the identifiers minted for it. It outlasts the logins that carry it. When a
+// login is lost, the session holds new requests, waits for the old ones to
+// return, has the filer destroy the old login, and judges each open:
+//
+//	durable, and the filer gives it back    carries on
+//	held nothing that could be lost         is opened again at its next use
+//	anything else                           fails from now on
+//
+// Only then are requests sent again, so an old write never lands after a newer one.
+package smb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/link"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smbclient"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+// Config describes a filer. Every duration and count must be positive.
+type Config struct {
+	Name       string
+	Addresses  []string
+	Protection smbclient.Protection // the least for any request
+	Transforms bool
+	Channels   int
+	Timeout    time.Duration // of silence, before the filer counts as hung
+	Hold       time.Duration // how long requests wait for a lost filer
+
+	// These are asked at each login, so that they can change.
+	Account func() (auth.Credential, error)
+	Dialer  func() (link.Dialer, error) // nil for TCP
+
+	Log *slog.Logger
+}
+
+// Filer holds the sessions that the gateway has with one filer.
+type Filer struct {
+	config     Config
+	log        *slog.Logger
+	ctx        context.Context // ends with Close
+	cancel     context.CancelFunc
+	running    sync.WaitGroup
+	spawning   sync.Mutex   // orders running.Go before running.Wait
+	preferred  atomic.Int32 // the address that worked last
+	logins     atomic.Int32
+	reconnects atomic.Uint64
+	seals      atomic.Bool // the filer has answered a probe sealed
+	health     atomic.Pointer[Health]
+
+	mu       sync.Mutex
+	sessions map[sessionKey]*session
+	users    int // of all sessions
+	retired  bool
+}
+
+// sessionKey keeps apart the two identities that a client can have at a filer.
+type sessionKey struct {
+	client      vfs.ClientID
+	passthrough bool
+}
+
+// New does not contact the filer.
+func New(config Config) *Filer {
+	f := &Filer{config: config, log: config.Log.With("filer", config.Name), sessions: map[sessionKey]*session{}}
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	f.health.Store(&Health{Address: config.Addresses[0]})
+	return f
+}
+
+// Close drops every connection, and fails whatever still uses the filer.
+func (f *Filer) Close() {
+	f.mu.Lock()
+	f.stop()
+	f.mu.Unlock()
+	f.running.Wait()
+}
+
+// Retire lets go of the filer as soon as its last client has detached.
+func (f *Filer) Retire() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.retired = true; f.users == 0 {
+		f.stop()
+	}
+}
+
+// stop is called with the mutex held.
+func (f *Filer) stop() {
+	f.spawning.Lock()
+	f.cancel()
+	f.spawning.Unlock()
+	for _, s := range f.sessions {
+		s.expiry.Stop()
+	}
+}
+
+// spawn starts a goroutine that Close waits for, unless it is too late for that.
+func (f *Filer) spawn(work func()) bool {
+	f.spawning.Lock()
+	defer f.spawning.Unlock()
+	if f.ctx.Err() != nil {
+		return false
+	}
+	f.running.Go(work)
+	return true
+}
+
+// A fault is a failure of the filer rather than of a file. Clients see its
+// status, which is never one that Linux retries; the cause is for the log.
+type fault struct {
+	status ntstatus.Status
+	filer  string
+	cause  error
+}
+
+func (e *fault) Error() string { return fmt.Sprintf("filer %s: %v", e.filer, e.cause) }
+func (e *fault) Unwrap() error { return e.status }
+
+func (f *Filer) fault(cause error) error {
+	status := ntstatus.UnexpectedNetworkError
+	if errors.Is(cause, ErrLogon) {
+		status = ntstatus.NetworkAccessDenied
+	}
+	return &fault{status, f.config.Name, cause}
+}

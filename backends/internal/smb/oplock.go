@@ -1,0 +1,97 @@
+package smb
+
+import (
+	"slices"
+
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/smbclient"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+// maxEarlyBreaks bounds what a filer can make a session remember.
+const maxEarlyBreaks = 1024
+
+// oplocks finds the open that a break is for. A break names only the filer's
+// FileID, and can overtake the goroutine that is learning it. The session's
+// mutex guards the table.
+type oplocks struct {
+	byID     map[smb2.FileID]*file
+	expected int // opens on their way
+	early    []smb2.OplockChange
+}
+
+// expectOplock keeps early breaks until the returned function is called.
+func (s *session) expectOplock() (done func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.oplocks.expected++
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.oplocks.expected--; s.oplocks.expected == 0 {
+			s.oplocks.early = nil
+		}
+	}
+}
+
+// watchOplock sends f the breaks for id, from the first.
+func (s *session) watchOplock(f *file, id smb2.FileID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := &s.oplocks
+	if t.byID == nil {
+		t.byID = map[smb2.FileID]*file{}
+	}
+	t.forget(f)
+	t.byID[id], f.watchedAs = f, id
+	t.early = slices.DeleteFunc(t.early, func(b smb2.OplockChange) bool {
+		if b.File == id {
+			f.breakOplock(b.Level)
+		}
+		return b.File == id
+	})
+}
+
+func (t *oplocks) forget(f *file) {
+	if t.byID[f.watchedAs] == f {
+		delete(t.byID, f.watchedAs)
+	}
+}
+
+// oplockBreak runs on a connection's reader.
+func (s *session) oplockBreak(b smb2.OplockChange) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := &s.oplocks
+	if f := t.byID[b.File]; f != nil {
+		f.breakOplock(b.Level)
+	} else if t.expected > 0 && len(t.early) < maxEarlyBreaks {
+		t.early = append(t.early, b)
+	}
+}
+
+func (f *file) breakOplock(to smb2.OplockLevel) {
+	f.mu.Lock()
+	if f.oplock == smb2.OplockLevelII { // this break is not acknowledged
+		f.oplock = to
+	}
+	f.mu.Unlock()
+	f.onOplockBreak(to)
+}
+
+// AckOplock implements vfs.File.
+func (f *file) AckOplock(call vfs.Call, level smb2.OplockLevel) (held smb2.OplockLevel, err error) {
+	if f.lost() != nil {
+		return smb2.OplockNone, nil
+	}
+	o := operation{call: call}
+	err = f.do(&o, func(remote smbclient.File) (err error) {
+		if held, err = remote.AckOplock(call.Context, level); err == nil {
+			f.mu.Lock()
+			f.oplock = held
+			f.mu.Unlock()
+		}
+		return err
+	})
+	return held, err
+}

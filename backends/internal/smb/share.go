@@ -1,0 +1,98 @@
+package smb
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/smbclient"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+const pipeShare = "IPC$"
+
+// Share is a share of a filer, as a vfs.Backend and a vfs.PipeOpener.
+type Share struct {
+	Filer *Filer
+	Name  string // at the filer
+	// Passthrough logs in as the client's own user, and never as the service account.
+	Passthrough bool
+}
+
+// tree is one client's use of a share.
+type tree struct {
+	session *session
+	share   string
+}
+
+// Attach implements vfs.Backend.
+func (b *Share) Attach(call vfs.Call, client vfs.Client) (vfs.Tree, error) {
+	t, err := b.attach(call, client, b.Name)
+	if err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (b *Share) attach(call vfs.Call, client vfs.Client, share string) (*tree, error) {
+	t := &tree{b.Filer.acquire(client, b.Passthrough), share}
+	o := operation{call: call}
+	err := t.session.do(&o, func(l *login) error {
+		_, err := l.tree(share, o.mode())
+		return err
+	})
+	if err == nil {
+		return t, nil
+	}
+	t.Detach()
+	if _, logged := errors.AsType[*fault](err); !logged {
+		t.session.log.Error("filer refuses a share", "share", share, "error", err)
+		err = fmt.Errorf("filer %s, share %s: %w", b.Filer.config.Name, share, err)
+	}
+	return nil, err
+}
+
+// Detach implements vfs.Tree.
+func (t *tree) Detach() { t.session.release() }
+
+// OpenPipe implements vfs.PipeOpener.
+func (b *Share) OpenPipe(call vfs.Call, client vfs.Client, name string) (vfs.File, error) {
+	t, err := b.attach(call, client, pipeShare)
+	if err != nil {
+		return nil, err
+	}
+	const impersonate = 2
+	opened, _, err := t.Open(call, &vfs.OpenRequest{OpenParams: smb2.OpenParams{
+		Name: name, Access: fscc.FileRead | fscc.FileWrite, ShareMode: fscc.ShareRead | fscc.ShareWrite,
+		Disposition: fscc.Open, Impersonation: impersonate,
+	}})
+	if err != nil {
+		t.Detach()
+		return nil, err
+	}
+	return pipe{opened, t}, nil
+}
+
+// A pipe is a file with a tree of its own.
+type pipe struct {
+	vfs.File
+	tree *tree
+}
+
+func (p pipe) Close(call vfs.Call, wantStat bool) (smb2.CloseResponse, error) {
+	defer p.tree.Detach()
+	return p.File.Close(call, wantStat)
+}
+
+// remoteTree returns a share's tree on a login. That the filer no longer gives
+// it is the gateway's trouble: the client's own tree is still good.
+func (s *session) remoteTree(l *login, share string, mode smbclient.Mode) (*smbclient.Tree, error) {
+	t, err := l.tree(share, mode)
+	if err != nil && !endsLogin(err) {
+		s.log.Error("filer refuses a share", "share", share, "error", err)
+		return nil, &fault{ntstatus.UnexpectedNetworkError, s.filer.config.Name, err}
+	}
+	return t, err
+}
