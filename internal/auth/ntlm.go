@@ -77,6 +77,11 @@ type ntlmCredential struct{ client *ntlm.Client }
 
 func (c ntlmCredential) String() string { return c.client.User }
 
+// NTLM hands the secret to a library that has an NTLM client of its own.
+func (c ntlmCredential) NTLM() (user, domain string, hash [16]byte) {
+	return c.client.User, c.client.Domain, c.client.Hash
+}
+
 func (c ntlmCredential) Initiate(_ context.Context, host string) (Initiator, error) {
 	return &ntlmInitiator{client: c.client, service: "cifs/" + host, offer: spnego.NewInit(ntlm.Negotiate(), spnego.NTLM)}, nil
 }

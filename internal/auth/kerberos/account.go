@@ -124,7 +124,7 @@ func (a *Account) currentKeys() keyring {
 }
 
 func (a *Account) loginRequest(keys keyring) messages.ASReq {
-	request := messages.ASReq{KDCReqFields: newRequest(msgtype.KRB_AS_REQ, a.who.realm, "krbtgt/"+a.who.realm)}
+	request := messages.ASReq{KDCReqFields: newRequest(msgtype.KRB_AS_REQ, a.who.realm, "krbtgt/"+a.who.realm, true)}
 	request.ReqBody.CName = types.NewPrincipalName(nametype.KRB_NT_PRINCIPAL, a.who.name)
 	request.ReqBody.EType = slices.DeleteFunc(slices.Clone(ciphers), func(cipher int32) bool {
 		_, held := keys.newest(a.who, cipher)

@@ -121,7 +121,7 @@ func (s *Service) checkService(ctx context.Context, account *Account, service st
 // checkDelegation lets the account's ticket to itself stand in for a user's.
 func (a *Account) checkDelegation(ctx context.Context, own *ticket, filer string) Finding {
 	check := "delegation to " + filer
-	user := &evidence{name: a.who.String(), ticket: own.sealed, expires: own.expires, forwardable: true}
+	user := &evidence{name: a.who.String(), ticket: own.sealed, expires: own.expires, forwardable: own.forwardable}
 	if _, err := (&Client{account: a, user: user}).ticketFor(ctx, filer); err != nil {
 		return Finding{check, err.Error(),
 			fmt.Sprintf("name the filer by its host name, and add cifs/%s to msDS-AllowedToDelegateTo of %s", filer, a.who.name), true}

@@ -29,12 +29,13 @@ const (
 
 // ticket is one that a KDC gave to the gateway.
 type ticket struct {
-	sealed  messages.Ticket
-	key     types.EncryptionKey
-	client  types.PrincipalName
-	realm   string // the client's
-	expires time.Time
-	onTrial atomic.Bool // the last login with it has not succeeded, or not yet
+	sealed      messages.Ticket
+	key         types.EncryptionKey
+	client      types.PrincipalName
+	realm       string // the client's
+	expires     time.Time
+	forwardable bool
+	onTrial     atomic.Bool // the last login with it has not succeeded, or not yet
 }
 
 // lasts reports whether there is a ticket, and it is good by anybody's clock.
@@ -52,7 +53,7 @@ func (t *ticket) authenticate(checksum types.Checksum, subkey types.EncryptionKe
 	return request, err
 }
 
-func newRequest(kind int, realm, service string) messages.KDCReqFields {
+func newRequest(kind int, realm, service string, forwardable bool) messages.KDCReqFields {
 	request := messages.KDCReqFields{PVNO: iana.PVNO, MsgType: kind, ReqBody: messages.KDCReqBody{
 		KDCOptions: types.NewKrbFlags(),
 		Realm:      realm,
@@ -61,7 +62,9 @@ func newRequest(kind int, realm, service string) messages.KDCReqFields {
 		Nonce:      nonce(),
 		EType:      ciphers,
 	}}
-	types.SetFlag(&request.ReqBody.KDCOptions, flags.Forwardable)
+	if forwardable {
+		types.SetFlag(&request.ReqBody.KDCOptions, flags.Forwardable)
+	}
 	return request
 }
 
@@ -73,7 +76,10 @@ func openReply(reply *messages.KDCRepFields, request *messages.KDCReqBody, key t
 	if got, want := part.SName.PrincipalNameString(), request.SName.PrincipalNameString(); !strings.EqualFold(got, want) {
 		return nil, refusal("asked for %s and got a ticket for %s: a filer in another domain is not supported", want, got)
 	}
-	return &ticket{sealed: reply.Ticket, key: part.Key, client: reply.CName, realm: reply.CRealm, expires: part.EndTime}, nil
+	return &ticket{
+		sealed: reply.Ticket, key: part.Key, client: reply.CName, realm: reply.CRealm,
+		expires: part.EndTime, forwardable: part.Flags.At(flags.Forwardable) == 1,
+	}, nil
 }
 
 // serviceTicket is the TGS exchange (RFC 4120 3.3). With a user's ticket as evidence it is
@@ -83,7 +89,8 @@ func (a *Account) serviceTicket(ctx context.Context, service string, evidence *m
 	if err != nil {
 		return nil, err
 	}
-	request := messages.TGSReq{KDCReqFields: newRequest(msgtype.KRB_TGS_REQ, a.who.realm, service)}
+	// A KDC refuses to make a forwardable ticket from a TGT that is not, as a sensitive account's is.
+	request := messages.TGSReq{KDCReqFields: newRequest(msgtype.KRB_TGS_REQ, a.who.realm, service, granting.forwardable)}
 	if evidence != nil {
 		types.SetFlag(&request.ReqBody.KDCOptions, optionDelegate)
 		request.ReqBody.AdditionalTickets = []messages.Ticket{*evidence}
