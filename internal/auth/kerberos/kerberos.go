@@ -24,7 +24,7 @@ import (
 // An error that wraps neither of these is a passing one, such as a KDC that does not answer.
 var (
 	ErrMalformed = errors.New("malformed Kerberos message")
-	ErrRefused   = errors.New("Kerberos") //nolint:staticcheck // a proper name
+	ErrRefused   = errors.New("Kerberos")
 )
 
 // MaxSkew is how far two clocks may differ. It is every KDC's default.
