@@ -108,17 +108,26 @@ func runModel(t *testing.T, seed uint64) {
 // placeBothWays moves data by RDMA Read and Write through several descriptors.
 func placeBothWays(t *testing.T, random *rand.Rand, client, server *gateway) {
 	remote := randomBytes(random, 5000)
-	var descriptors []transport.Descriptor
-	for rest := remote; len(rest) > 0; {
-		n := 1 + random.IntN(len(rest))
-		descriptors = append(descriptors, must(client.Expose(client.buffer(rest[:n]), transport.RemoteRead|transport.RemoteWrite)))
-		rest = rest[n:]
+	expose := func(access transport.Access) (descriptors []transport.Descriptor) {
+		for rest := remote; len(rest) > 0; {
+			n := 1 + random.IntN(len(rest))
+			descriptors = append(descriptors, must(client.Expose(client.buffer(rest[:n]), access)))
+			rest = rest[n:]
+		}
+		return descriptors
 	}
+	descriptors := expose(transport.RemoteRead)
 	local := server.buffer(make([]byte, len(remote)))
 	server.submit(transport.Op{Kind: transport.OpRead, Local: local, Remote: descriptors})
 	if !server.finish(0) || !bytes.Equal(local.Bytes, remote) {
 		t.Fatalf("RDMA Read brought other bytes; ended by %v", server.cause)
 	}
+	for _, d := range descriptors {
+		if err := client.Revoke(d); err != nil {
+			t.Fatal(err)
+		}
+	}
+	descriptors = expose(transport.RemoteWrite)
 	copy(local.Bytes, randomBytes(random, len(remote)))
 	// The fabric refuses to invalidate twice, so only one fragment may ask for it.
 	response := randomBytes(random, 2000)
