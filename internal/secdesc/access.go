@@ -1,30 +1,10 @@
 package secdesc
 
-import "slices"
+import (
+	"slices"
 
-// What the generic rights mean for a file (MS-SMB2 2.2.13.1.1).
-const (
-	FileAll     = 0x001f01ff
-	FileRead    = 0x00120089
-	FileWrite   = 0x00120116
-	FileExecute = 0x001200a0
+	"github.com/smbdgw/smbdgw/internal/fscc"
 )
-
-const (
-	readControl = 0x00020000
-	writeDAC    = 0x00040000
-	genericBits = 0xf0000000
-)
-
-// MapGeneric replaces the generic rights in mask by the file rights that they stand for.
-func MapGeneric(mask uint32) uint32 {
-	for i, rights := range [...]uint32{FileAll, FileExecute, FileWrite, FileRead} {
-		if mask&(1<<(28+i)) != 0 {
-			mask |= rights
-		}
-	}
-	return mask &^ genericBits
-}
 
 // A Token says who is asking.
 type Token struct {
@@ -40,14 +20,14 @@ func (t *Token) Has(sid SID) bool {
 
 // Rights returns all the rights that d gives to t (MS-DTYP 2.5.3.2). For each
 // right, the first entry that names it decides.
-func (d *Descriptor) Rights(t *Token) uint32 {
+func (d *Descriptor) Rights(t *Token) fscc.Access {
 	if d.DACL == nil {
-		return FileAll
+		return fscc.FileAll
 	}
 	owner := t.Has(d.Owner)
-	var allowed, denied uint32
+	var allowed, denied fscc.Access
 	if owner && !slices.ContainsFunc(d.DACL.Entries, limitsOwner) {
-		allowed = readControl | writeDAC
+		allowed = fscc.ReadControl | fscc.WriteDAC
 	}
 	for _, e := range d.DACL.Entries {
 		applies := t.Has(e.SID) || owner && e.SID == OwnerRights
@@ -59,7 +39,7 @@ func (d *Descriptor) Rights(t *Token) uint32 {
 			denied |= e.Mask
 		}
 	}
-	return allowed & FileAll
+	return allowed & fscc.FileAll
 }
 
 // limitsOwner reports whether e replaces the rights that an owner otherwise always has.

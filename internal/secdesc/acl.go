@@ -1,5 +1,7 @@
 package secdesc
 
+import "github.com/smbdgw/smbdgw/internal/fscc"
+
 // ACEType says what an entry does (MS-DTYP 2.4.4.1).
 type ACEType uint8
 
@@ -27,7 +29,7 @@ const (
 type ACE struct {
 	Type  ACEType
 	Flags ACEFlags
-	Mask  uint32
+	Mask  fscc.Access
 	SID   SID
 	// Opaque is the rest of an entry whose type this package does not know.
 	Opaque string
@@ -78,7 +80,7 @@ func parseACL(b []byte) (*ACL, error) {
 }
 
 func parseACE(b []byte) (ace ACE, err error) {
-	ace = ACE{Type: ACEType(b[0]), Flags: ACEFlags(b[1]), Mask: le.Uint32(b[4:])}
+	ace = ACE{Type: ACEType(b[0]), Flags: ACEFlags(b[1]), Mask: fscc.Access(le.Uint32(b[4:]))}
 	if ace.Type > Alarm {
 		ace.Opaque = string(b[aceHeaderSize:])
 		return ace, nil
@@ -104,7 +106,7 @@ func (a *ACL) append(b []byte) []byte {
 	for _, e := range a.Entries {
 		b = append(b, byte(e.Type), byte(e.Flags))
 		b = le.AppendUint16(b, uint16(e.size()))
-		b = le.AppendUint32(b, e.Mask)
+		b = le.AppendUint32(b, uint32(e.Mask))
 		b = append(append(b, e.SID...), e.Opaque...)
 	}
 	return b

@@ -9,6 +9,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+
+	"github.com/smbdgw/smbdgw/internal/fscc"
 )
 
 var le = binary.LittleEndian
@@ -46,17 +48,6 @@ const (
 	daclControl = DACLPresent | DACLDefaulted | DACLTrusted | ServerSecurity |
 		DACLAutoInheritRequired | DACLAutoInherited | DACLProtected
 	saclControl = SACLPresent | SACLDefaulted | SACLAutoInheritRequired | SACLAutoInherited | SACLProtected
-)
-
-// Parts selects parts of a descriptor: SECURITY_INFORMATION (MS-DTYP 2.4.7).
-type Parts uint32
-
-// The parts.
-const (
-	Owner Parts = 1 << iota
-	Group
-	DACL
-	SACL
 )
 
 // A Descriptor says who owns a file and who may do what with it.
@@ -130,10 +121,12 @@ func (d *Descriptor) Append(b []byte) []byte {
 }
 
 // Select returns only the given parts of d.
-func (d *Descriptor) Select(parts Parts) *Descriptor { return new(Descriptor).replace(parts, d) }
+func (d *Descriptor) Select(parts fscc.SecurityParts) *Descriptor {
+	return new(Descriptor).replace(parts, d)
+}
 
 // Update returns d with the given parts as a client's request sets them.
-func (d *Descriptor) Update(parts Parts, request *Descriptor) *Descriptor {
+func (d *Descriptor) Update(parts fscc.SecurityParts, request *Descriptor) *Descriptor {
 	r := *request
 	r.DACL = mapEffective(r.DACL)
 	// A list counts as auto-inherited only if the client also asks for that,
@@ -148,19 +141,19 @@ func (d *Descriptor) Update(parts Parts, request *Descriptor) *Descriptor {
 	return d.replace(parts, &r)
 }
 
-func (d *Descriptor) replace(parts Parts, from *Descriptor) *Descriptor {
+func (d *Descriptor) replace(parts fscc.SecurityParts, from *Descriptor) *Descriptor {
 	out := *d
 	var taken Control
-	if parts&Owner != 0 {
+	if parts&fscc.OwnerSecurity != 0 {
 		out.Owner, taken = from.Owner, taken|OwnerDefaulted
 	}
-	if parts&Group != 0 {
+	if parts&fscc.GroupSecurity != 0 {
 		out.Group, taken = from.Group, taken|GroupDefaulted
 	}
-	if parts&DACL != 0 {
+	if parts&fscc.DACLSecurity != 0 {
 		out.DACL, taken = from.DACL, taken|daclControl
 	}
-	if parts&SACL != 0 {
+	if parts&fscc.SACLSecurity != 0 {
 		out.SACL, taken = from.SACL, taken|saclControl
 	}
 	out.Control = d.Control&^taken | from.Control&taken
@@ -175,7 +168,7 @@ func mapEffective(acl *ACL) *ACL {
 	out := &ACL{Revision: acl.Revision}
 	for _, e := range acl.Entries {
 		if e.Flags&InheritOnly == 0 {
-			e.Mask = MapGeneric(e.Mask)
+			e.Mask = e.Mask.Expand()
 		}
 		out.Entries = append(out.Entries, e)
 	}

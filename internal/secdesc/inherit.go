@@ -1,5 +1,7 @@
 package secdesc
 
+import "github.com/smbdgw/smbdgw/internal/fscc"
+
 const inheritFlags = ObjectInherit | ContainerInherit
 
 // Inherit returns the descriptor of a file or directory that t creates in the
@@ -9,7 +11,7 @@ func (d *Descriptor) Inherit(t *Token, directory bool) (*Descriptor, error) {
 	child := &Descriptor{Control: DACLPresent | d.Control&DACLAutoInherited, Owner: t.User, Group: t.Group}
 	child.DACL = child.inheritList(d.DACL, directory, d.Control&DACLAutoInherited != 0)
 	if child.DACL == nil {
-		child.DACL = NewACL(ACE{Mask: FileAll, SID: t.User}, ACE{Mask: FileAll, SID: System})
+		child.DACL = NewACL(ACE{Mask: fscc.FileAll, SID: t.User}, ACE{Mask: fscc.FileAll, SID: System})
 	}
 	child.SACL = child.inheritList(d.SACL, directory, d.Control&SACLAutoInherited != 0)
 	if child.SACL != nil {
@@ -63,7 +65,7 @@ func (d *Descriptor) inheritList(parent *ACL, directory, mark bool) *ACL {
 
 // resolve fills in an entry's placeholders: generic rights and the creator SIDs.
 func (d *Descriptor) resolve(e ACE) ACE {
-	e.Mask = MapGeneric(e.Mask)
+	e.Mask = e.Mask.Expand()
 	switch e.SID {
 	case CreatorOwner:
 		e.SID = d.Owner

@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+
+	"github.com/smbdgw/smbdgw/internal/fscc"
 )
 
 var (
@@ -21,7 +23,7 @@ var sample, _ = hex.DecodeString("01000480" + "14000000" + "20000000" + "0000000
 
 func TestWireForm(t *testing.T) {
 	want := &Descriptor{Control: DACLPresent, Owner: System, Group: Users,
-		DACL: NewACL(ACE{Flags: inheritFlags, Mask: FileAll, SID: Everyone})}
+		DACL: NewACL(ACE{Flags: inheritFlags, Mask: fscc.FileAll, SID: Everyone})}
 	got, err := Parse(sample)
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, %v", got, err)
@@ -36,6 +38,11 @@ func TestWireForm(t *testing.T) {
 	}
 	if got := alice.String(); got != "S-1-5-21-1-2-3-1000" {
 		t.Errorf("SID prints as %s", got)
+	}
+	for text, want := range map[string]SID{alice.String(): alice, "S-1-1-0": Everyone, "S-1-": "", "5-11": "", "S-1-5-x": ""} {
+		if got, ok := SIDOf(text); got != want || ok != (want != "") {
+			t.Errorf("SIDOf(%q) = %v, %v", text, got, ok)
+		}
 	}
 }
 
@@ -52,7 +59,7 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("%+v came back as %+v, %v", d, again, err)
 		}
 		if child, err := d.Inherit(token, true); err == nil {
-			if _, err := Parse(child.Append(nil)); err != nil || child.Rights(token)&^FileAll != 0 {
+			if _, err := Parse(child.Append(nil)); err != nil || child.Rights(token)&^fscc.FileAll != 0 {
 				t.Fatalf("bad child %+v: %v", child, err)
 			}
 		}
@@ -63,11 +70,11 @@ func TestRights(t *testing.T) {
 	for name, c := range map[string]struct {
 		owner SID
 		dacl  *ACL
-		want  uint32
+		want  fscc.Access
 	}{
-		"no list":            {bob, nil, FileAll},
+		"no list":            {bob, nil, fscc.FileAll},
 		"empty list":         {bob, NewACL(), 0},
-		"owner":              {alice, NewACL(ACE{Type: Deny, Mask: FileAll, SID: alice}), readControl | writeDAC},
+		"owner":              {alice, NewACL(ACE{Type: Deny, Mask: fscc.FileAll, SID: alice}), fscc.ReadControl | fscc.WriteDAC},
 		"by group":           {bob, NewACL(ACE{Mask: 1, SID: Users}, ACE{Mask: 2, SID: Everyone}, ACE{Mask: 4, SID: bob}), 3},
 		"deny first":         {bob, NewACL(ACE{Type: Deny, Mask: 1, SID: alice}, ACE{Mask: 3, SID: alice}), 2},
 		"deny too late":      {bob, NewACL(ACE{Mask: 3, SID: alice}, ACE{Type: Deny, Mask: 1, SID: alice}), 3},
@@ -83,11 +90,10 @@ func TestRights(t *testing.T) {
 }
 
 func TestInherit(t *testing.T) {
-	const genericRead = 1 << 31
-	fallback := []ACE{{Mask: FileAll, SID: alice}, {Mask: FileAll, SID: System}}
+	fallback := []ACE{{Mask: fscc.FileAll, SID: alice}, {Mask: fscc.FileAll, SID: System}}
 	bobs := func(flags ACEFlags) []ACE { return []ACE{{Flags: flags, Mask: 1, SID: bob}} }
-	creator := []ACE{{Flags: inheritFlags | InheritOnly, Mask: genericRead, SID: CreatorOwner}}
-	resolved := ACE{Mask: FileRead, SID: alice}
+	creator := []ACE{{Flags: inheritFlags | InheritOnly, Mask: fscc.GenericRead, SID: CreatorOwner}}
+	resolved := ACE{Mask: fscc.FileRead, SID: alice}
 	for name, c := range map[string]struct {
 		control           Control
 		parent, file, dir []ACE
@@ -114,14 +120,14 @@ func TestInherit(t *testing.T) {
 
 func TestUpdateChangesOnlyTheNamedParts(t *testing.T) {
 	old, _ := Parse(sample)
-	got := old.Update(DACL, &Descriptor{Control: DACLPresent | DACLProtected | DACLAutoInherited, Owner: bob,
-		DACL: NewACL(ACE{Mask: 1 << 28, SID: bob})})
+	got := old.Update(fscc.DACLSecurity, &Descriptor{Control: DACLPresent | DACLProtected | DACLAutoInherited, Owner: bob,
+		DACL: NewACL(ACE{Mask: fscc.GenericAll, SID: bob})})
 	want := &Descriptor{Control: DACLPresent | DACLProtected, Owner: System, Group: Users,
-		DACL: NewACL(ACE{Mask: FileAll, SID: bob})}
+		DACL: NewACL(ACE{Mask: fscc.FileAll, SID: bob})}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
-	if got := got.Select(Owner); !reflect.DeepEqual(got, &Descriptor{Owner: System}) {
+	if got := got.Select(fscc.OwnerSecurity); !reflect.DeepEqual(got, &Descriptor{Owner: System}) {
 		t.Errorf("the owner alone is %+v", got)
 	}
 }

@@ -3,6 +3,7 @@ package secdesc
 import (
 	"encoding/binary"
 	"strconv"
+	"strings"
 )
 
 // A SID names a user or a group (MS-DTYP 2.4.2). It holds the wire form, so
@@ -34,6 +35,20 @@ func NewSID(authority uint8, sub ...uint32) SID {
 		b = le.AppendUint32(b, s)
 	}
 	return SID(b)
+}
+
+// SIDOf is the inverse of String. It reports false for any other text.
+func SIDOf(text string) (SID, bool) {
+	rest, ok := strings.CutPrefix(text, "S-1-")
+	var numbers []uint32
+	for field := range strings.SplitSeq(rest, "-") {
+		n, err := strconv.ParseUint(field, 10, 32)
+		numbers, ok = append(numbers, uint32(n)), ok && err == nil
+	}
+	if !ok || numbers[0] > 0xff || len(numbers) > 1+maxSubAuthorities {
+		return "", false
+	}
+	return NewSID(uint8(numbers[0]), numbers[1:]...), true
 }
 
 // parseSID reads the SID that b starts with.

@@ -1,0 +1,182 @@
+package arbiter
+
+import (
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+const (
+	none   smb2.LeaseState = 0
+	read                   = smb2.LeaseRead
+	handle                 = smb2.LeaseHandle
+	write                  = smb2.LeaseWrite
+)
+
+// An open with no more than these rights breaks no oplock, or no lease.
+const (
+	harmlessToOplocks = fscc.ReadAttributes | fscc.WriteAttributes | fscc.Synchronize
+	harmlessToLeases  = harmlessToOplocks | fscc.ReadControl
+)
+
+type leaseID struct {
+	client vfs.ClientID
+	key    smb2.LeaseKey
+}
+
+// lease returns the lease that r names, if it exists already.
+func (t *Table) lease(r *Request) *cache {
+	if r.Lease == nil {
+		return nil
+	}
+	return t.leases[leaseID{r.Client.ID, r.Lease.Key}]
+}
+
+// CheckUnused fails if the key of r's lease is in use, as it must not be for a
+// stream that is about to be made (MS-SMB2 3.3.5.9.8).
+func (t *Table) CheckUnused(r *Request) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.lease(r) != nil {
+		return ntstatus.InvalidParameter
+	}
+	return nil
+}
+
+// makeRoom breaks the caches that r would make wrong, and reports whether r must wait.
+func (s *stream) makeRoom(r *Request, own *cache, blocking []*Open) (wait bool) {
+	// A sharing violation may end when cached handles are closed. An open that
+	// is let in needs the cached writes.
+	opens, needed := s.opens, write
+	if len(blocking) > 0 {
+		opens, needed = blocking, handle
+	}
+	lost := needed
+	if r.Overwrite {
+		lost = read | handle | write
+	}
+	for _, o := range opens {
+		c := o.cache
+		if c == nil || c == own || !r.Overwrite && c.ignores(r.Access) {
+			continue
+		}
+		if c.state&needed != 0 || c.breaking && (r.Again || c.state&lost == 0) {
+			wait = true
+		}
+		c.revoke(lost)
+	}
+	return wait
+}
+
+func (c *cache) ignores(access fscc.Access) bool {
+	if c.isLease() {
+		return access&^harmlessToLeases == 0
+	}
+	return access&^harmlessToOplocks == 0
+}
+
+// grant gives o as much of what r asks for as the other opens allow.
+func (t *Table) grant(o *Open, r *Request, own *cache) Grant {
+	allowed := o.stream.cacheable(own, r.Lease != nil)
+	if r.Lease != nil {
+		return Grant{Open: o, Oplock: smb2.OplockLease, Lease: t.grantLease(o, r, own, allowed)}
+	}
+	level := levelOf(stateOf(r.Oplock) & allowed)
+	if level == smb2.OplockNone || r.Access&^harmlessToOplocks == 0 && !r.Created && !r.Overwrite {
+		return Grant{Open: o}
+	}
+	o.cache = &cache{table: t, stream: o.stream, opens: 1, state: stateOf(level), timeout: r.BreakTimeout, oplockBreak: r.OplockBreak}
+	return Grant{Open: o, Oplock: level}
+}
+
+// cacheable returns the most that one more open may cache.
+func (s *stream) cacheable(own *cache, lease bool) smb2.LeaseState {
+	allowed := read | handle | write
+	for _, o := range s.opens {
+		switch c := o.cache; {
+		case c == nil || c.state == none && c != own:
+			if o.access&^harmlessToLeases != 0 {
+				allowed &^= write
+			}
+		case c == own:
+		case c.state&write != 0, !lease && c.state&handle != 0:
+			return none
+		case c.isLease():
+			allowed &^= write
+		default: // level II oplocks and cached handles do not mix
+			allowed &= read
+		}
+	}
+	if allowed&write == 0 && s.locks.any() {
+		return none // reads from a cache would pass the locks by
+	}
+	return allowed
+}
+
+func (t *Table) grantLease(o *Open, r *Request, c *cache, allowed smb2.LeaseState) *smb2.Lease {
+	asked := r.Lease.State & (read | handle | write)
+	if asked&read == 0 {
+		asked = none
+	}
+	if c == nil {
+		c = &cache{
+			table: t, stream: o.stream, timeout: r.BreakTimeout, leaseBreak: r.Client.LeaseBreak,
+			id: leaseID{r.Client.ID, r.Lease.Key}, v2: r.Lease.V2, epoch: r.Lease.Epoch + 1, state: asked & allowed,
+		}
+		if t.leases == nil {
+			t.leases = map[leaseID]*cache{}
+		}
+		t.leases[c.id] = c
+	} else if !c.breaking && asked != c.state && asked&c.state == c.state && asked&allowed == asked {
+		c.state = asked // a lease grows to all that is asked, or not at all
+		c.epoch++
+	}
+	o.cache = c
+	c.opens++
+	granted := &smb2.Lease{Key: c.id.key, State: c.state, V2: c.v2, Epoch: c.visibleEpoch()}
+	if c.breaking {
+		granted.Flags |= smb2.LeaseBreaking
+	}
+	if c.v2 && r.Lease.Flags&smb2.LeaseHasParent != 0 {
+		granted.Flags, granted.Parent = granted.Flags|smb2.LeaseHasParent, r.Lease.Parent
+	}
+	return granted
+}
+
+// leave ends one open's part in c, which may be nil.
+func (t *Table) leave(c *cache) {
+	if c == nil {
+		return
+	}
+	if c.opens--; c.opens == 0 {
+		c.settle(none)
+		if c.isLease() {
+			delete(t.leases, c.id)
+		}
+	}
+}
+
+func stateOf(level smb2.OplockLevel) smb2.LeaseState {
+	switch level {
+	case smb2.OplockBatch:
+		return read | write | handle
+	case smb2.OplockExclusive:
+		return read | write
+	case smb2.OplockLevelII:
+		return read
+	}
+	return none
+}
+
+func levelOf(state smb2.LeaseState) smb2.OplockLevel {
+	switch state {
+	case read | write | handle:
+		return smb2.OplockBatch
+	case read | write:
+		return smb2.OplockExclusive
+	case read, read | handle:
+		return smb2.OplockLevelII
+	}
+	return smb2.OplockNone
+}

@@ -1,0 +1,170 @@
+package arbiter
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/smbdgw/smbdgw/backends/internal/local/rangelock"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+type lock = rangelock.Lock[*Open]
+
+// locks are a stream's byte-range locks, and those who wait for one, oldest first.
+type locks struct {
+	mu    sync.RWMutex
+	held  rangelock.Table[*Open]
+	queue []*waiter
+}
+
+type waiter struct {
+	lock   lock
+	result chan error // holds one
+}
+
+func (l *locks) any() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.held.Len() > 0
+}
+
+// CheckRead fails if a lock keeps this open from reading a range.
+func (o *Open) CheckRead(offset, length uint64) error {
+	l := &o.stream.locks
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if !l.held.CanRead(o, rangelock.Range{Offset: offset, Length: length}) {
+		return ntstatus.FileLockConflict
+	}
+	return nil
+}
+
+// CheckWrite fails if a lock keeps this open from writing a range.
+func (o *Open) CheckWrite(offset, length uint64) error {
+	l := &o.stream.locks
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if !l.held.CanWrite(o, rangelock.Range{Offset: offset, Length: length}) {
+		return ntstatus.FileLockConflict
+	}
+	return nil
+}
+
+// Lock serves a LOCK request (MS-SMB2 3.3.5.14). The open may hold limit locks.
+func (o *Open) Lock(call vfs.Call, ranges []smb2.LockRange, limit int) error {
+	if len(ranges) == 0 {
+		return ntstatus.InvalidParameter
+	}
+	if ranges[0].Flags == smb2.LockUnlock {
+		return o.stream.locks.unlock(o, ranges)
+	}
+	wanted := make([]lock, len(ranges))
+	mayWait := ranges[0].Flags&smb2.LockFailImmediately == 0
+	for i, r := range ranges {
+		kind := r.Flags &^ smb2.LockFailImmediately
+		if kind != smb2.LockShared && kind != smb2.LockExclusive || kind == r.Flags && len(ranges) > 1 {
+			return ntstatus.InvalidParameter
+		}
+		wanted[i] = lock{Range: rangelock.Range{Offset: r.Offset, Length: r.Length}, Owner: o, Exclusive: kind == smb2.LockExclusive}
+		if !wanted[i].Valid() {
+			return ntstatus.InvalidLockRange
+		}
+	}
+	w, err := o.stream.locks.take(wanted, mayWait, limit)
+	if w != nil {
+		call.Waiting()
+		err = o.stream.locks.await(w, call.Context.Done())
+	}
+	if err == nil {
+		// Unlike a write, this may race with the grant of a lease that has not seen the lock.
+		o.breakReaders()
+	}
+	return err
+}
+
+// take takes all of one open's locks or none, or queues the only one.
+func (l *locks) take(wanted []lock, mayWait bool, limit int) (*waiter, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	o := wanted[0].Owner
+	if o.locksHeld+len(wanted) > limit {
+		return nil, ntstatus.InsufficientResources
+	}
+	for i, next := range wanted {
+		if l.held.Add(next) {
+			continue
+		}
+		for _, taken := range wanted[:i] {
+			l.held.Remove(taken)
+		}
+		if !mayWait {
+			return nil, ntstatus.LockNotGranted
+		}
+		w := &waiter{next, make(chan error, 1)}
+		l.queue = append(l.queue, w)
+		return w, nil
+	}
+	o.locksHeld += len(wanted)
+	return nil, nil
+}
+
+func (l *locks) await(w *waiter, cancelled <-chan struct{}) error {
+	select {
+	case err := <-w.result:
+		return err
+	case <-cancelled:
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !slices.Contains(l.queue, w) {
+		return <-w.result // too late to cancel
+	}
+	l.queue = without(l.queue, w)
+	return ntstatus.Cancelled
+}
+
+func (l *locks) unlock(o *Open, ranges []smb2.LockRange) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer l.serveQueue()
+	for _, r := range ranges {
+		switch span := (rangelock.Range{Offset: r.Offset, Length: r.Length}); {
+		case r.Flags != smb2.LockUnlock:
+			return ntstatus.InvalidParameter
+		case !span.Valid():
+			return ntstatus.InvalidLockRange
+		case !l.held.Unlock(o, span):
+			return ntstatus.RangeNotLocked
+		}
+		o.locksHeld--
+	}
+	return nil
+}
+
+// release drops the locks of an open that is closing, and ends its waits.
+func (l *locks) release(o *Open) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	o.closed = true
+	if o.locksHeld > 0 {
+		l.held.Release(o)
+	}
+	l.serveQueue()
+}
+
+func (l *locks) serveQueue() {
+	l.queue = slices.DeleteFunc(l.queue, func(w *waiter) bool {
+		switch o := w.lock.Owner; {
+		case o.closed:
+			w.result <- ntstatus.RangeNotLocked
+		case l.held.Add(w.lock):
+			o.locksHeld++
+			w.result <- nil
+		default:
+			return false
+		}
+		return true
+	})
+}

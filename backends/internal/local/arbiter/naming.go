@@ -1,0 +1,152 @@
+package arbiter
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+)
+
+// Name returns the present path of the open's link, and the name of its stream.
+func (o *Open) Name() (path, stream string) {
+	o.table.mu.Lock()
+	defer o.table.mu.Unlock()
+	return o.link.path, o.stream.name
+}
+
+// doom returns the flag that deleting through this open sets.
+func (o *Open) doom() *bool {
+	if o.stream.name != "" {
+		return &o.stream.doomed
+	}
+	return &o.link.doomed
+}
+
+// DeleteOnClose makes the close of this open mark its link or stream for deletion.
+// It is called before the open is in use.
+func (o *Open) DeleteOnClose() { o.deleteOnClose = true }
+
+// DeletePending reports whether the open's link or stream goes with its last close.
+func (o *Open) DeletePending() bool {
+	o.table.mu.Lock()
+	defer o.table.mu.Unlock()
+	return o.link.doomed || o.stream.doomed
+}
+
+// DeletePending reports whether a name of a file is waiting to be deleted.
+func (t *Table) DeletePending(id FileID, path string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.files[id]
+	return f != nil && f.link(path).doomed
+}
+
+// SetDeletePending sets or clears the mark, once others have closed their cached handles.
+func (o *Open) SetDeletePending(pending bool) Wait {
+	o.table.mu.Lock()
+	defer o.table.mu.Unlock()
+	if pending && recallHandles(o.stream.opens, o.cache) {
+		return o.stream.file.wait()
+	}
+	*o.doom() = pending
+	return nil
+}
+
+// recallHandles breaks the leases, other than own, under which opens may be
+// mere cached handles. It reports whether there are any to wait for.
+func recallHandles(opens []*Open, own *cache) (wait bool) {
+	for _, o := range opens {
+		if c := o.cache; c != nil && c != own && c.isLease() && c.state&handle != 0 {
+			c.revoke(handle)
+			wait = true
+		}
+	}
+	return wait
+}
+
+// PrepareRename checks that the open's link can move. No alternate stream of it
+// may be open, nor anything below it. The caller keeps new opens out.
+func (o *Open) PrepareRename(directory bool) (Wait, error) {
+	t, f := o.table, o.stream.file
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if o.link.doomed {
+		return nil, ntstatus.DeletePending
+	}
+	if recallHandles(o.stream.opens, o.cache) {
+		return f.wait(), nil
+	}
+	inTheWay := without(slices.Clone(f.streams), o.stream)
+	if directory {
+		prefix := o.link.path + "/"
+		below := func(l *link) bool { return strings.HasPrefix(l.path, prefix) }
+		for _, other := range t.files {
+			if slices.ContainsFunc(other.links, below) {
+				inTheWay = append(inTheWay, other.streams...)
+			}
+		}
+	}
+	return vacate(inTheWay)
+}
+
+// PrepareReplace checks that nobody has open a file that a rename would replace.
+func (t *Table) PrepareReplace(id FileID, path string) (Wait, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.files[id]
+	if f == nil || !slices.Contains(f.links, f.link(path)) {
+		return nil, nil
+	}
+	if len(f.streams) == 0 {
+		return nil, ntstatus.DeletePending
+	}
+	return vacate(f.streams)
+}
+
+// vacate refuses if there are any streams, unless a break may yet get them closed.
+func vacate(streams []*stream) (wait Wait, err error) {
+	for _, s := range streams {
+		if recallHandles(s.opens, nil) {
+			wait = s.file.wait()
+		}
+	}
+	if wait == nil && len(streams) > 0 {
+		return nil, ntstatus.AccessDenied
+	}
+	return wait, nil
+}
+
+// CheckAddName applies share modes to the directory that a rename or link adds
+// a name to, which Windows opens for the purpose (MS-FSA 2.1.5.15.11).
+func (t *Table) CheckAddName(directory FileID) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	implied := Request{Access: fscc.AddFile, Share: fscc.ShareRead | fscc.ShareWrite}
+	if f := t.files[directory]; f != nil && len(f.stream("").conflicts(&implied)) > 0 {
+		return ntstatus.SharingViolation
+	}
+	return nil
+}
+
+// Renamed records the new path of the open's link.
+func (o *Open) Renamed(path string) {
+	o.table.mu.Lock()
+	defer o.table.mu.Unlock()
+	o.link.path = path
+}
+
+// StreamInUse reports whether the named stream of the open's file is open.
+func (o *Open) StreamInUse(name string) bool {
+	o.table.mu.Lock()
+	defer o.table.mu.Unlock()
+	f := o.stream.file
+	return slices.Contains(f.streams, f.stream(name))
+}
+
+// StreamRenamed records the new name of the open's stream.
+func (o *Open) StreamRenamed(name string) {
+	o.table.mu.Lock()
+	defer o.table.mu.Unlock()
+	o.stream.name = name
+}

@@ -1,0 +1,49 @@
+package arbiter
+
+import "github.com/smbdgw/smbdgw/internal/fscc"
+
+// needs returns what others must share for an open to have the given access.
+func needs(access fscc.Access) (mode fscc.ShareMode) {
+	if access&(fscc.ReadData|fscc.Execute) != 0 {
+		mode |= fscc.ShareRead
+	}
+	if access&(fscc.WriteData|fscc.AppendData) != 0 {
+		mode |= fscc.ShareWrite
+	}
+	if access&fscc.Delete != 0 {
+		mode |= fscc.ShareDelete
+	}
+	return mode
+}
+
+// excludes is the table of MS-FSA 2.1.5.1.2.2. An open that touches neither the
+// data nor the name takes no part in it.
+func (o *Open) excludes(access fscc.Access, share fscc.ShareMode) bool {
+	held, wanted := needs(o.access), needs(access)
+	return held != 0 && wanted != 0 && (wanted&^o.share != 0 || held&^share != 0)
+}
+
+// conflicts returns the opens that r cannot share the file with.
+func (s *stream) conflicts(r *Request) (blocking []*Open) {
+	access := r.Access
+	if r.Overwrite {
+		access |= fscc.WriteData
+	}
+	for _, o := range s.opens {
+		if o.excludes(access, r.Share) {
+			blocking = append(blocking, o)
+		}
+	}
+	if s.name != "" {
+		return blocking
+	}
+	// To delete or overwrite a file is to delete its alternate streams.
+	for _, other := range s.file.streams {
+		for _, o := range other.opens {
+			if other != s && (r.Overwrite || o.excludes(access&fscc.Delete, fscc.ShareAll)) {
+				blocking = append(blocking, o)
+			}
+		}
+	}
+	return blocking
+}

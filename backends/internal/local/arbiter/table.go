@@ -1,0 +1,234 @@
+// Package arbiter decides between the opens of a file: share modes, pending
+// deletes, oplocks, leases and byte-range locks (MS-FSA 2.1.4, 2.1.5). It does
+// no I/O.
+//
+// A file is known by device and inode. It has links, which are its names in
+// use, and streams; each Open belongs to one of each. Deletion is a matter of
+// the link or of an alternate stream, and everything else of the stream.
+//
+// An operation that must wait for a client to give up its cache changes nothing
+// and returns a Wait. The caller releases what it holds, waits, and starts again.
+//
+// One mutex guards the table, and is never held over more than bookkeeping.
+// Reads and writes do not take it, unless there is a cache to break.
+package arbiter
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+// FileID identifies a file on this machine.
+type FileID struct{ Device, Inode uint64 }
+
+// A Wait is closed when it is worth trying again. Nil means go ahead.
+type Wait <-chan struct{}
+
+// A Table holds every open file. The zero value is empty.
+type Table struct {
+	mu     sync.Mutex
+	files  map[FileID]*file
+	leases map[leaseID]*cache
+}
+
+type file struct {
+	id       FileID
+	links    []*link
+	streams  []*stream
+	changed  chan struct{} // nil while nobody waits
+	metadata sync.Mutex
+}
+
+type link struct {
+	path   string
+	opens  int
+	doomed bool
+}
+
+type stream struct {
+	file     *file
+	name     string // empty for the file's own data
+	opens    []*Open
+	doomed   bool
+	locks    locks
+	reserved atomic.Uint64
+}
+
+// An Open is one handle's place in the table.
+type Open struct {
+	table         *Table
+	link          *link
+	stream        *stream
+	access        fscc.Access
+	share         fscc.ShareMode
+	deleteOnClose bool
+	cache         *cache      // nil without an oplock or lease
+	disturbs      atomic.Bool // a change of the data has a cache to break
+
+	locksHeld int  // guarded by stream.locks.mu,
+	closed    bool // as is this
+}
+
+// A Request asks to open a stream of a file that exists.
+type Request struct {
+	File      FileID
+	Path      string // absolute, parted by slashes
+	Stream    string
+	Access    fscc.Access
+	Share     fscc.ShareMode
+	Created   bool // the stream has just been made for this open
+	Overwrite bool
+	Again     bool // the request has waited before
+
+	Oplock       smb2.OplockLevel
+	OplockBreak  func(smb2.OplockLevel)
+	Lease        *smb2.Lease // in place of an oplock
+	Client       *vfs.Client
+	BreakTimeout time.Duration
+}
+
+// A Grant is an admitted open, with what it may cache.
+type Grant struct {
+	Open   *Open
+	Oplock smb2.OplockLevel
+	Lease  *smb2.Lease
+}
+
+// Admit enters an open, refuses it, or starts the breaks that it must wait for.
+func (t *Table) Admit(r *Request) (Grant, Wait, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.files[r.File]
+	if f == nil {
+		f = &file{id: r.File}
+	}
+	l, s := f.link(r.Path), f.stream(r.Stream)
+	own := t.lease(r)
+	switch {
+	case own != nil && own.stream != s:
+		return Grant{}, nil, ntstatus.InvalidParameter
+	case l.doomed || s.doomed:
+		return Grant{}, nil, ntstatus.DeletePending
+	}
+	blocking := s.conflicts(r)
+	if s.makeRoom(r, own, blocking) {
+		return Grant{}, f.wait(), nil
+	}
+	if len(blocking) > 0 {
+		return Grant{}, nil, ntstatus.SharingViolation
+	}
+	o := &Open{table: t, link: l, stream: s, access: r.Access, share: r.Share}
+	grant := t.grant(o, r, own)
+	t.enter(o)
+	return grant, nil, nil
+}
+
+// link returns the link with the given path, or a new one that is not entered yet.
+func (f *file) link(path string) *link {
+	if i := slices.IndexFunc(f.links, func(l *link) bool { return l.path == path }); i >= 0 {
+		return f.links[i]
+	}
+	return &link{path: path}
+}
+
+// stream is like link.
+func (f *file) stream(name string) *stream {
+	if i := slices.IndexFunc(f.streams, func(s *stream) bool { return s.name == name }); i >= 0 {
+		return f.streams[i]
+	}
+	return &stream{file: f, name: name}
+}
+
+func (t *Table) enter(o *Open) {
+	if t.files == nil {
+		t.files = map[FileID]*file{}
+	}
+	s, f := o.stream, o.stream.file
+	t.files[f.id] = f
+	if o.link.opens++; o.link.opens == 1 {
+		f.links = append(f.links, o.link)
+	}
+	if s.opens = append(s.opens, o); len(s.opens) == 1 {
+		f.streams = append(f.streams, s)
+	}
+	s.review()
+}
+
+// A Removal says what the close of an open has left to delete. Until Done is
+// called, that stays in the table, so that nobody can open it.
+type Removal struct {
+	Link, Stream bool
+	open         *Open
+}
+
+// Close takes the open out, with its locks and its part in a cache.
+func (o *Open) Close() Removal {
+	s, t := o.stream, o.table
+	s.locks.release(o)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if o.deleteOnClose {
+		*o.doom() = true
+	}
+	s.opens = without(s.opens, o)
+	o.link.opens--
+	t.leave(o.cache)
+	s.review()
+	s.file.wake()
+	r := Removal{Link: o.link.doomed && o.link.opens == 0, Stream: s.doomed && len(s.opens) == 0, open: o}
+	t.prune(o, !r.Link, !r.Stream)
+	return r
+}
+
+// Done ends a removal, whether or not it has succeeded.
+func (r Removal) Done() {
+	t := r.open.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.prune(r.open, r.Link, r.Stream)
+}
+
+// prune forgets a closed open's link, stream and file, as far as they are unused.
+func (t *Table) prune(o *Open, link, stream bool) {
+	f := o.stream.file
+	if link && o.link.opens == 0 {
+		f.links = without(f.links, o.link)
+	}
+	if stream && len(o.stream.opens) == 0 {
+		f.streams = without(f.streams, o.stream)
+	}
+	if len(f.links) == 0 && len(f.streams) == 0 && t.files[f.id] == f {
+		delete(t.files, f.id)
+	}
+}
+
+func without[T comparable](list []T, item T) []T {
+	return slices.DeleteFunc(list, func(other T) bool { return other == item })
+}
+
+func (f *file) wait() Wait {
+	if f.changed == nil {
+		f.changed = make(chan struct{})
+	}
+	return f.changed
+}
+
+func (f *file) wake() {
+	if f.changed != nil {
+		close(f.changed)
+		f.changed = nil
+	}
+}
+
+// Metadata is a lock that all opens of a file share, for the caller's own use.
+func (o *Open) Metadata() *sync.Mutex { return &o.stream.file.metadata }
+
+// Reserved is the allocation size that was asked for, which lasts while the stream is open.
+func (o *Open) Reserved() *atomic.Uint64 { return &o.stream.reserved }

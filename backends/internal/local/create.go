@@ -1,0 +1,140 @@
+package local
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
+	"github.com/smbdgw/smbdgw/backends/internal/local/notify"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/secdesc"
+)
+
+// create makes a new file or directory (MS-FSA 2.1.5.1.1), whole or not at all.
+func (o *opening) create() error {
+	f, p := o.file, o.place
+	f.directory = o.wantsDirectory()
+	parent, err := o.checkCreate()
+	if err != nil {
+		return err
+	}
+	if !f.directory {
+		f.fd, err = p.open(unix.O_RDWR | unix.O_CREAT | unix.O_EXCL)
+	} else {
+		err = unix.Mkdirat(p.dir, p.name, 0o777)
+	}
+	if errors.Is(err, unix.EEXIST) && !p.symlink {
+		return errRaced
+	}
+	if err != nil {
+		return err
+	}
+	if err := o.furnish(parent); err != nil {
+		f.values().Forget()
+		_ = p.remove(f.directory) // the first error says more
+		return err
+	}
+	o.host.changes.Report(nameChange(f.directory), notify.Change{Action: notify.Added, Path: o.root.key(p.path())})
+	return nil
+}
+
+// checkCreate returns the stored descriptor of the directory, if the file may be made.
+func (o *opening) checkCreate() (*secdesc.Descriptor, error) {
+	switch {
+	case o.file.directory && o.Attributes&fscc.AttrTemporary != 0:
+		return nil, ntstatus.InvalidParameter
+	case o.has(fscc.DeleteOnClose) && o.Attributes&fscc.AttrReadOnly != 0:
+		return nil, ntstatus.CannotDelete
+	}
+	if _, err := o.checkDirectory(o.place); err != nil {
+		return nil, err
+	}
+	if err := o.host.opens.CheckUnused(o.request("", true)); err != nil {
+		return nil, err
+	}
+	return o.mayAdd(o.place, o.file.directory)
+}
+
+// checkDirectory describes the directory of p, unless that is about to be deleted.
+func (t *tree) checkDirectory(p *place) (node, error) {
+	dir, err := statAt(p.dir, "")
+	if err == nil && t.host.opens.DeletePending(dir.id(), t.root.key(p.dirPath)) {
+		err = ntstatus.DeletePending
+	}
+	return dir, err
+}
+
+// furnish gives a new file its metadata, and admits its creator.
+func (o *opening) furnish(parent *secdesc.Descriptor) (err error) {
+	f := o.file
+	if f.directory {
+		if f.fd, err = o.place.open(unix.O_RDONLY | unix.O_DIRECTORY); err != nil {
+			return err
+		}
+	}
+	n, err := statAt(f.fd, "")
+	if err != nil {
+		return err
+	}
+	i := n.with(meta.Record{Owner: o.token.User}, false)
+	i.record.Attributes |= o.Attributes & settable
+	f.id, f.access, o.rights = n.id(), o.wanted, fscc.FileAll
+	if o.Access&fscc.MaximumAllowed != 0 {
+		f.access = fscc.FileAll
+	}
+	d, err := o.newDescriptor(&i, parent, o.descriptor)
+	if d != nil && err == nil {
+		o.rights = d.Rights(o.token)
+		err = f.values().Put(meta.Security, d.Append(nil))
+	}
+	if err == nil && len(o.eas) > 0 {
+		err = f.storeEAs(&i.record, mergeEAs(nil, o.eas))
+	}
+	if err == nil && f.alternate {
+		err = f.values().Put(meta.Stream(o.path.Stream), nil)
+	}
+	if err != nil {
+		return err
+	}
+	if err := i.record.Save(f.fd); err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
+		return err
+	}
+	wait, err := o.admit(o.path.Stream, true)
+	if wait != nil { // it has been opened already, by way of a link or another share
+		return ntstatus.SharingViolation
+	}
+	return err
+}
+
+// overwrite makes an existing file as good as new, but for its identity,
+// its creation time and its security descriptor.
+func (o *opening) overwrite() error {
+	f := o.file
+	return f.change(fscc.ChangeSize|fscc.ChangeLastWrite|fscc.ChangeAttributes, func() error {
+		if err := unix.Ftruncate(f.fd, 0); err != nil || !o.root.xattrs {
+			return err
+		}
+		streams, err := f.values().Streams()
+		if err != nil {
+			return err
+		}
+		for _, name := range streams {
+			if err := f.values().Remove(meta.Stream(name)); err != nil {
+				return err
+			}
+		}
+		return f.amend(func(i *info) error {
+			i.record.Attributes = o.Attributes&settable | fscc.AttrArchive
+			return f.storeEAs(&i.record, mergeEAs(nil, o.eas))
+		})
+	})
+}
+
+func nameChange(directory bool) fscc.ChangeFilter {
+	if directory {
+		return fscc.ChangeDirName
+	}
+	return fscc.ChangeFileName
+}

@@ -1,0 +1,213 @@
+package local
+
+import (
+	"errors"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
+	"github.com/smbdgw/smbdgw/backends/internal/local/notify"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/payload"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+const (
+	// maxFileSize leaves room to round a size up.
+	maxFileSize = math.MaxInt64 - clusterSize
+	// atEnd is the offset of a write that appends (MS-FSA 2.1.5.4).
+	atEnd = math.MaxUint64
+)
+
+// inRange reports whether a range lies within the offsets that a file can have.
+func inRange(offset, length uint64) bool {
+	return offset <= math.MaxInt64 && length <= math.MaxInt64-offset
+}
+
+func (f *file) Read(_ vfs.Call, offset uint64, into *payload.Sink) error {
+	length := uint64(into.Size())
+	switch {
+	case f.directory:
+		return ntstatus.InvalidDeviceRequest
+	case !f.may(readRights):
+		return ntstatus.AccessDenied
+	case !inRange(offset, length):
+		return ntstatus.InvalidParameter
+	case length == 0:
+		return nil
+	}
+	if err := f.open.CheckRead(offset, length); err != nil {
+		return err
+	}
+	f.enter()
+	defer f.leave()
+	if err := f.read(offset, into); err != nil {
+		return status(err)
+	}
+	if into.Len() == 0 {
+		return ntstatus.EndOfFile
+	}
+	f.position.Store(offset + uint64(into.Len()))
+	return nil
+}
+
+func (f *file) read(offset uint64, into *payload.Sink) error {
+	if !f.alternate {
+		return into.ReadFile(f.fd, int64(offset))
+	}
+	return f.inStream(func(key meta.Key) error {
+		n, err := f.values().ReadAt(key, into.Space(), int64(offset))
+		into.Advance(n)
+		return err
+	})
+}
+
+func (f *file) Write(_ vfs.Call, offset uint64, data []byte, flags smb2.WriteFlags) error {
+	switch {
+	case f.directory:
+		return ntstatus.InvalidDeviceRequest
+	case !f.may(writeRights):
+		return ntstatus.AccessDenied
+	}
+	f.enter()
+	defer f.leave()
+	length := uint64(len(data))
+	offset, err := f.placeWrite(offset, length)
+	if err != nil || length == 0 {
+		return status(err)
+	}
+	err = f.write(offset, data)
+	f.dataChanged() // even a failed write may have stored a part
+	if err == nil {
+		err = f.writeThrough(flags)
+	}
+	f.position.Store(offset + length)
+	return status(err)
+}
+
+// writeThrough makes a write durable if the write or the open asks for that.
+func (f *file) writeThrough(flags smb2.WriteFlags) error {
+	if flags&smb2.WriteThrough == 0 && fscc.Options(f.mode.Load())&fscc.WriteThrough == 0 {
+		return nil
+	}
+	return f.sync()
+}
+
+// placeWrite returns where a write goes, if it may go there.
+func (f *file) placeWrite(offset, length uint64) (uint64, error) {
+	if offset == atEnd || !f.may(fscc.WriteData) {
+		size, err := f.size()
+		switch {
+		case err != nil:
+			return 0, err
+		case offset == atEnd:
+			offset = size
+		case offset < size: // the open may only append
+			return 0, ntstatus.AccessDenied
+		}
+	}
+	if !inRange(offset, length) {
+		return 0, ntstatus.InvalidParameter
+	}
+	return offset, f.open.CheckWrite(offset, length)
+}
+
+func (f *file) write(offset uint64, data []byte) error {
+	if f.alternate {
+		return f.inStream(func(key meta.Key) error { return f.values().WriteAt(key, data, int64(offset)) })
+	}
+	for len(data) > 0 {
+		n, err := unix.Pwrite(f.fd, data, int64(offset))
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+		n = max(n, 0)
+		data, offset = data[n:], offset+uint64(n)
+	}
+	return nil
+}
+
+func (f *file) size() (uint64, error) {
+	if !f.alternate {
+		n, err := statAt(f.fd, "")
+		return n.Size, err
+	}
+	var size int64
+	err := f.inStream(func(key meta.Key) (err error) {
+		size, err = f.values().Size(key)
+		return err
+	})
+	return uint64(size), err
+}
+
+func (f *file) truncate(size uint64) error {
+	defer f.dataChanged()
+	defer f.reportWrite()
+	if f.alternate {
+		return f.inStream(func(key meta.Key) error { return f.values().Truncate(key, int64(size)) })
+	}
+	return unix.Ftruncate(f.fd, int64(size))
+}
+
+// dataChanged does what follows from any change of the data. Caches are broken
+// after the change, so that none granted meanwhile can keep the old bytes.
+// Times and attributes are best effort: the data is what the client asked for.
+func (f *file) dataChanged() {
+	f.open.Changed()
+	if pinned := fscc.Time(f.pinned.Load()); pinned != 0 {
+		_ = f.setTimes(omitTime, timespec(pinned))
+	} else if f.alternate {
+		_ = f.setTimes(omitTime, unix.Timespec{Nsec: unix.UTIME_NOW})
+	}
+	if f.written.Load() || f.written.Swap(true) {
+		return
+	}
+	f.open.Metadata().Lock()
+	defer f.open.Metadata().Unlock()
+	_ = f.amend(func(i *info) error {
+		i.record.Attributes |= fscc.AttrArchive
+		return nil
+	})
+	f.reportWrite()
+}
+
+// reportWrite tells watchers of writes: at the first, and at each flush and the close.
+func (f *file) reportWrite() {
+	if f.alternate {
+		f.report(fscc.ChangeStreamSize|fscc.ChangeStreamWrite, notify.StreamModified)
+	} else {
+		f.report(fscc.ChangeSize|fscc.ChangeLastWrite, notify.Modified)
+	}
+}
+
+func (f *file) Flush(vfs.Call) error {
+	if !f.may(writeRights) {
+		return ntstatus.AccessDenied
+	}
+	f.enter()
+	defer f.leave()
+	if f.written.Load() {
+		f.reportWrite()
+	}
+	return status(f.sync())
+}
+
+// sync fails for good once it has failed: Linux reports a lost write only once,
+// and then treats its pages as clean.
+func (f *file) sync() error {
+	err := unix.Fsync(f.fd)
+	if err == nil && f.alternate {
+		err = f.inStream(f.values().Sync)
+	}
+	if err != nil {
+		cause := err
+		f.lost.CompareAndSwap(nil, &cause)
+	}
+	if lost := f.lost.Load(); lost != nil {
+		return *lost
+	}
+	return nil
+}

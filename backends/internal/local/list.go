@@ -1,0 +1,190 @@
+package local
+
+import (
+	"errors"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/backends/internal/local/dirent"
+	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
+	"github.com/smbdgw/smbdgw/backends/internal/local/names"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+	"github.com/smbdgw/smbdgw/internal/wire"
+)
+
+// entrySizes has the size of each directory class, up to the name (MS-FSCC 2.4).
+var entrySizes = map[fscc.Class]int{
+	fscc.FileNames: 12, fscc.FileDirectory: 64, fscc.FileFullDirectory: 68, fscc.FileIDFullDirectory: 80,
+	fscc.FileIDExtdDirectory: 88, fscc.FileBothDirectory: 94, fscc.FileIDBothDirectory: 104,
+}
+
+// A listing is the position of a search. It holds one buffer of names however
+// large the directory is, and describes each file only as it is sent.
+type listing struct {
+	text    string
+	pattern names.Pattern
+	queued  []string       // names that come before the reader's
+	reader  *dirent.Reader // nil if the pattern is a plain name
+}
+
+// List is MS-FSA 2.1.5.6.3.
+func (f *file) List(_ vfs.Call, q smb2.Listing) ([]byte, error) {
+	switch size, known := entrySizes[q.Class]; {
+	case !f.directory:
+		return nil, ntstatus.InvalidParameter
+	case !f.may(fscc.ListDirectory):
+		return nil, ntstatus.AccessDenied
+	case !known:
+		return nil, ntstatus.InvalidInfoClass
+	case int(q.MaxOutput) < size:
+		return nil, ntstatus.InfoLengthMismatch
+	case strings.ContainsAny(q.Pattern, "\\/\x00") || wire.TextSize(q.Pattern) > 2*names.MaxLength:
+		return nil, ntstatus.ObjectNameInvalid
+	}
+	f.enter()
+	defer f.leave()
+	f.cursor.Lock()
+	defer f.cursor.Unlock()
+	key, _ := f.open.Name()
+	path, _ := f.root.path(key)
+	p := &place{root: f.root, dir: f.fd, dirPath: path}
+	l, exhausted := f.cursor.listing, ntstatus.NoMoreFiles
+	if l == nil || q.Flags&(smb2.ListRestart|smb2.ListReopen) != 0 {
+		if l != nil && q.Pattern == "" && q.Flags&smb2.ListReopen == 0 {
+			q.Pattern = l.text
+		}
+		var err error
+		if l, err = startListing(p, q.Pattern); err != nil {
+			return nil, status(err)
+		}
+		f.cursor.listing, exhausted = l, ntstatus.NoSuchFile
+	}
+	out, err := l.fill(p, q)
+	if len(out) == 0 && err == nil {
+		return nil, exhausted
+	}
+	return out, status(err)
+}
+
+func startListing(p *place, pattern string) (l *listing, err error) {
+	l = &listing{text: pattern}
+	switch {
+	case pattern == "" || names.HasWildcard(pattern):
+		l.pattern, l.queued = names.Compile(pattern), []string{".", ".."}
+		l.reader, err = dirent.NewReader(p.dir)
+	case pattern == "." || pattern == "..":
+		l.queued = []string{pattern}
+	case names.Valid(pattern):
+		err = p.find(pattern)
+		l.queued = []string{p.name}
+	}
+	return l, err
+}
+
+// next returns the next name on disk, or "".
+func (l *listing) next() (name string, err error) {
+	switch {
+	case len(l.queued) > 0:
+		name, l.queued = l.queued[0], l.queued[1:]
+	case l.reader != nil:
+		name, err = l.reader.Next()
+	}
+	return name, err
+}
+
+func (l *listing) fill(p *place, q smb2.Listing) ([]byte, error) {
+	list := chain{w: make([]byte, 0, min(q.MaxOutput, 4096))}
+	for {
+		name, err := l.next()
+		if name == "" {
+			if len(list.w) > 0 { // an error will come again
+				return list.w, nil
+			}
+			return nil, err
+		}
+		shown := name
+		if name != "." && name != ".." && !names.Valid(name) {
+			shown = names.Short(name) // the only name that a client can open it by
+		}
+		if hidden(name) || !l.pattern.Match(shown) {
+			continue
+		}
+		i, listed, err := describeEntry(p, name)
+		if !listed && err == nil {
+			continue
+		}
+		fits := list.fits(entrySizes[q.Class]+wire.TextSize(shown), 8, q.MaxOutput)
+		if !fits || err != nil {
+			if l.queued = append([]string{name}, l.queued...); len(list.w) > 0 {
+				return list.w, nil
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+		list.start(8)
+		list.w = appendEntry(list.w, q.Class, shown, &i)
+		if !fits || q.Flags&smb2.ListSingle != 0 {
+			return fit(list.w, q.MaxOutput)
+		}
+	}
+}
+
+// describeEntry reports false for a name that has gone, or that cannot be opened by its nature.
+func describeEntry(p *place, name string) (i info, listed bool, err error) {
+	if name == ".." && p.dirPath == "" {
+		name = "." // what is above the root is none of the client's business
+	}
+	if err := p.look(name); err != nil && (!errors.Is(err, unix.EACCES) || !p.symlink) {
+		return i, false, err
+	}
+	if !p.found || !p.node.servable() {
+		return i, false, nil
+	}
+	// A record that cannot be read must not hide the directory; an open will report it.
+	var record meta.Record
+	var stored bool
+	if !p.symlink {
+		record, stored, _ = meta.LoadAt(p.dir, name)
+	} else if fd, err := p.open(unix.O_RDONLY); err == nil {
+		record, stored, _ = meta.Load(fd)
+		unix.Close(fd)
+	}
+	return p.node.with(record, stored), true, nil
+}
+
+// appendEntry appends all of an entry but its first field.
+func appendEntry(w wire.Writer, class fscc.Class, name string, i *info) wire.Writer {
+	w = w.U32(0) // no index
+	if class == fscc.FileNames {
+		return counted(w, name)
+	}
+	s := i.stat()
+	w = appendTimes(w, &s).U64(s.Size).U64(s.AllocationSize).U32(uint32(s.Attributes)).U32(uint32(wire.TextSize(name)))
+	if class != fscc.FileDirectory {
+		w = w.U32(uint32(i.record.EASize))
+	}
+	switch class {
+	case fscc.FileBothDirectory:
+		w = appendAlias(w, name)
+	case fscc.FileIDBothDirectory:
+		w = appendAlias(w, name).U16(0).U64(i.Ino)
+	case fscc.FileIDFullDirectory:
+		w = w.U32(0).U64(i.Ino)
+	case fscc.FileIDExtdDirectory:
+		w = w.U32(0).U64(i.Ino).U64(0)
+	}
+	return w.Text(name)
+}
+
+func appendAlias(w wire.Writer, name string) wire.Writer {
+	var alias string
+	if name != "." && name != ".." && !names.IsShort(name) {
+		alias = names.Short(name)
+	}
+	return w.U8(uint8(2 * len(alias))).U8(0).Text(alias).Zeros(24 - 2*len(alias))
+}

@@ -1,0 +1,110 @@
+package meta
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/internal/secdesc"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newFile(t *testing.T, root string) File {
+	dir, err := os.Open(root)
+	check(t, err)
+	file, err := os.CreateTemp(root, "")
+	check(t, err)
+	t.Cleanup(func() { dir.Close(); file.Close() })
+	if !Supported(int(file.Fd())) {
+		t.Skip("needs a TMPDIR with user extended attributes")
+	}
+	var st unix.Stat_t
+	check(t, unix.Fstat(int(file.Fd()), &st))
+	return File{Depot{int(dir.Fd())}, int(file.Fd()), st.Ino}
+}
+
+func TestRecordFormat(t *testing.T) {
+	f := newFile(t, t.TempDir())
+	want := Record{Attributes: 0x21, Created: 2, Changed: 3, ChangedAtWrite: 4, EASize: 5, Owner: secdesc.System}
+	stored := "\x01" + "\x21\x00\x00\x00" + "\x02\x00\x00\x00\x00\x00\x00\x00" + "\x03\x00\x00\x00\x00\x00\x00\x00" +
+		"\x04\x00\x00\x00\x00\x00\x00\x00" + "\x05\x00" + string(secdesc.System)
+	check(t, want.Save(f.FD))
+	b := make([]byte, 100)
+	n, err := unix.Fgetxattr(f.FD, "user.smbdgw.file", b)
+	check(t, err)
+	if got, ok, err := Load(f.FD); got != want || !ok || err != nil || string(b[:n]) != stored {
+		t.Errorf("stored %q, loaded %+v, %v", b[:n], got, err)
+	}
+	check(t, unix.Fsetxattr(f.FD, recordAttr, []byte("\x02"+stored[1:]), 0))
+	if _, _, err := Load(f.FD); !errors.Is(err, ErrFormat) {
+		t.Errorf("a later version: %v", err)
+	}
+}
+
+func TestValueActsAsAFileAtEverySize(t *testing.T) {
+	root := t.TempDir()
+	f, key := newFile(t, root), Stream("s")
+	random := rand.New(rand.NewPCG(5, 6))
+	var model []byte
+	for step := range 200 {
+		at := random.IntN(maxInline + 50)
+		switch {
+		case step%20 == 0:
+			model = nil
+			check(t, f.Put(key, nil))
+		case random.IntN(3) == 0:
+			model = pad(model, at)[:at]
+			check(t, f.Truncate(key, int64(at)))
+		default:
+			b := bytes.Repeat([]byte{byte(step)}, 1+random.IntN(40))
+			model = pad(model, at+len(b))
+			copy(model[at:], b)
+			check(t, f.WriteAt(key, b, int64(at)))
+		}
+		got := make([]byte, 2*maxInline)
+		n, err := f.ReadAt(key, got, 0)
+		check(t, err)
+		if size, _ := f.Size(key); !bytes.Equal(got[:n], model) || size != int64(n) {
+			t.Fatalf("step %d: size %d, read %x, want %x", step, size, got[:n], model)
+		}
+	}
+	check(t, f.Put(Security, make([]byte, 60_000)))
+	check(t, f.Rename(key, Stream("t")))
+	if streams, _ := f.Streams(); !slices.Equal(streams, []string{"t"}) {
+		t.Errorf("streams %q", streams)
+	}
+	f.Forget()
+	if left, err := os.ReadDir(filepath.Join(root, DepotName)); len(left) != 0 || err != nil {
+		t.Errorf("the depot still holds %v, %v", left, err)
+	}
+}
+
+func TestACopyCannotChangeTheOriginal(t *testing.T) {
+	root := t.TempDir()
+	original, duplicate, key := newFile(t, root), newFile(t, root), Stream("s")
+	data := bytes.Repeat([]byte("a"), 5000)
+	check(t, original.Put(key, data))
+	v, err := original.load(key)
+	check(t, err)
+	check(t, duplicate.store(key, v))
+	duplicate.Forget()
+	check(t, duplicate.WriteAt(key, []byte("b"), 0))
+	if got, err := original.Get(key); !bytes.Equal(got, data) {
+		t.Errorf("the original has changed: %v", err)
+	}
+	if got, err := duplicate.Get(key); string(got) != "b"+string(data[1:]) {
+		t.Errorf("the copy is wrong: %v", err)
+	}
+}

@@ -1,0 +1,274 @@
+package meta
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Key names one of a file's values.
+type Key string
+
+// The keys that are not streams.
+const (
+	Security Key = prefix + "acl"
+	EAs      Key = prefix + "ea"
+)
+
+const streamPrefix = prefix + "s."
+
+// Stream returns the key of an alternate data stream.
+func Stream(name string) Key { return Key(streamPrefix + name) }
+
+// ErrAbsent means that the file has no such value.
+var ErrAbsent = errors.New("no such value")
+
+// An attribute is the version, one of these, and then the data or a ticket.
+const (
+	inline    = 0
+	deposited = 1
+)
+
+const (
+	maxInline = 512
+	maxWhole  = 256 << 10 // what Get will hold in memory
+)
+
+// A File gives access to the values of an open file.
+type File struct {
+	Depot Depot
+	FD    int
+	Inode uint64
+}
+
+// A value is its data, or else the ticket for it.
+type value struct {
+	data   []byte
+	ticket *ticket
+}
+
+func (f File) load(key Key) (value, error) {
+	b := make([]byte, 2+maxInline)
+	n, err := unix.Fgetxattr(f.FD, string(key), b)
+	switch {
+	case absent(err):
+		return value{}, ErrAbsent
+	case err != nil && !errors.Is(err, unix.ERANGE):
+		return value{}, err
+	case n >= 2 && b[0] == version && b[1] == inline:
+		return value{data: b[2:n]}, nil
+	case n == 2+ticketSize && b[0] == version && b[1] == deposited:
+		return value{ticket: &ticket{[16]byte(b[2:]), le.Uint64(b[18:])}}, nil
+	}
+	return value{}, ErrFormat
+}
+
+func (f File) store(key Key, v value) error {
+	b := append([]byte{version, inline}, v.data...)
+	if v.ticket != nil {
+		b = le.AppendUint64(append([]byte{version, deposited}, v.ticket.id[:]...), v.ticket.inode)
+	}
+	return unix.Fsetxattr(f.FD, string(key), b, 0)
+}
+
+func (f File) deposit(key Key, content io.Reader) (ticket, error) {
+	t, err := f.Depot.deposit(f.Inode, content)
+	if err != nil {
+		return t, err
+	}
+	if err = f.store(key, value{ticket: &t}); err != nil {
+		f.Depot.discard(t)
+	}
+	return t, err
+}
+
+func (f File) release(v value) {
+	if v.ticket != nil && v.ticket.inode == f.Inode {
+		f.Depot.discard(*v.ticket)
+	}
+}
+
+// Get returns a whole value.
+func (f File) Get(key Key) ([]byte, error) {
+	v, err := f.load(key)
+	if v.ticket == nil {
+		return v.data, err
+	}
+	file, err := f.Depot.open(*v.ticket, unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxWhole))
+}
+
+// Put creates or replaces a whole value.
+func (f File) Put(key Key, data []byte) error {
+	old, _ := f.load(key) // one that cannot be read is simply replaced
+	err := error(unix.ENOSPC)
+	if len(data) <= maxInline {
+		err = f.store(key, value{data: data})
+	}
+	if errors.Is(err, unix.ENOSPC) && len(data) > ticketSize {
+		_, err = f.deposit(key, bytes.NewReader(data))
+	}
+	if err == nil {
+		f.release(old)
+	}
+	return err
+}
+
+// Remove deletes a value, if it is there.
+func (f File) Remove(key Key) error {
+	old, _ := f.load(key) // one that cannot be read is simply removed
+	if err := unix.Fremovexattr(f.FD, string(key)); err != nil && !absent(err) {
+		return err
+	}
+	f.release(old)
+	return nil
+}
+
+// Rename moves a value to a key that is not in use.
+func (f File) Rename(from, to Key) error {
+	v, err := f.load(from)
+	if err == nil {
+		err = f.store(to, v)
+	}
+	if err != nil {
+		return err
+	}
+	return unix.Fremovexattr(f.FD, string(from))
+}
+
+// Streams returns the names of the file's alternate data streams.
+func (f File) Streams() ([]string, error) {
+	b := make([]byte, 512)
+	n, err := unix.Flistxattr(f.FD, b)
+	if errors.Is(err, unix.ERANGE) {
+		b = make([]byte, 64<<10) // XATTR_LIST_MAX
+		n, err = unix.Flistxattr(f.FD, b)
+	}
+	if absent(err) {
+		return nil, nil
+	}
+	var streams []string
+	for attr := range strings.SplitSeq(string(b[:max(n, 0)]), "\x00") {
+		if name, ok := strings.CutPrefix(attr, streamPrefix); ok {
+			streams = append(streams, name)
+		}
+	}
+	return streams, err
+}
+
+// Forget frees what the depot holds for a file whose last name has gone.
+func (f File) Forget() {
+	if unix.Faccessat(f.Depot.Root, DepotName, unix.F_OK, 0) != nil {
+		return
+	}
+	keys := []Key{Security, EAs}
+	streams, _ := f.Streams() // a failure only wastes space
+	for _, name := range streams {
+		keys = append(keys, Stream(name))
+	}
+	for _, key := range keys {
+		if v, err := f.load(key); err == nil {
+			f.release(v)
+		}
+	}
+}
+
+// Size returns the length of a value.
+func (f File) Size(key Key) (size int64, err error) {
+	v, err := f.load(key)
+	if v.ticket == nil {
+		return int64(len(v.data)), err
+	}
+	err = f.use(*v.ticket, unix.O_RDONLY, func(file *os.File) error {
+		size, err = file.Seek(0, io.SeekEnd)
+		return err
+	})
+	return size, err
+}
+
+// ReadAt reads part of a value. The count is short only at the end.
+func (f File) ReadAt(key Key, b []byte, offset int64) (n int, err error) {
+	v, err := f.load(key)
+	if v.ticket == nil {
+		return copy(b, v.data[min(offset, int64(len(v.data))):]), err
+	}
+	err = f.use(*v.ticket, unix.O_RDONLY, func(file *os.File) error {
+		if n, err = file.ReadAt(b, offset); errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+	return n, err
+}
+
+// WriteAt writes part of a value.
+func (f File) WriteAt(key Key, b []byte, offset int64) error {
+	end := offset + int64(len(b))
+	return f.change(key, end, func(data []byte) []byte {
+		data = pad(data, int(end))
+		copy(data[offset:], b)
+		return data
+	}, func(file *os.File) error {
+		_, err := file.WriteAt(b, offset)
+		return err
+	})
+}
+
+// Truncate sets the length of a value.
+func (f File) Truncate(key Key, size int64) error {
+	return f.change(key, size,
+		func(data []byte) []byte { return pad(data, int(size))[:size] },
+		func(file *os.File) error { return file.Truncate(size) })
+}
+
+// Sync makes a value's file in the depot durable, if it has one.
+func (f File) Sync(key Key) error {
+	v, err := f.load(key)
+	if v.ticket == nil {
+		return err
+	}
+	return f.use(*v.ticket, unix.O_RDONLY, (*os.File).Sync)
+}
+
+func pad(b []byte, size int) []byte { return append(b, make([]byte, max(0, size-len(b)))...) }
+
+// change edits a value up to end: in memory if it stays small, or else in a
+// file of the depot that is this file's own.
+func (f File) change(key Key, end int64, small func([]byte) []byte, large func(*os.File) error) error {
+	v, err := f.load(key)
+	var t ticket
+	switch {
+	case err != nil:
+	case v.ticket == nil && end <= maxInline:
+		return f.Put(key, small(v.data))
+	case v.ticket == nil:
+		t, err = f.deposit(key, bytes.NewReader(v.data))
+	case v.ticket.inode != f.Inode:
+		err = f.use(*v.ticket, unix.O_RDONLY, func(shared *os.File) error {
+			t, err = f.deposit(key, shared)
+			return err
+		})
+	default:
+		t = *v.ticket
+	}
+	if err != nil {
+		return err
+	}
+	return f.use(t, unix.O_WRONLY, large)
+}
+
+func (f File) use(t ticket, flags int, do func(*os.File) error) error {
+	file, err := f.Depot.open(t, flags)
+	if err != nil {
+		return err
+	}
+	return errors.Join(do(file), file.Close())
+}

@@ -1,0 +1,85 @@
+package names
+
+import (
+	"strings"
+	"unicode/utf8"
+
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+)
+
+const (
+	// MaxLength is the longest name that Linux stores, in bytes of UTF-8.
+	MaxLength = 255
+	// MaxStreamLength leaves room for a prefix in the name of an extended attribute.
+	MaxStreamLength = 230
+)
+
+// A Path is a checked name of a file or stream within a share.
+type Path struct {
+	// File is relative to the root and parted by slashes. It is empty for the
+	// root, and no part of it is empty, "." or "..".
+	File string
+	// Stream names an alternate data stream, if not empty.
+	Stream string
+	// Data and Index say that the name ended in the type of a file's or a directory's stream.
+	Data, Index bool
+}
+
+// Parse checks a path as clients send it: dir\file:stream:type (MS-FSCC 2.1.5).
+func Parse(name string) (Path, error) {
+	if strings.HasPrefix(name, `\`) {
+		return Path{}, ntstatus.InvalidParameter
+	}
+	file, stream, hasStream := strings.Cut(name, ":")
+	var p Path
+	if file = strings.TrimSuffix(file, `\`); file != "" {
+		for part := range strings.SplitSeq(file, `\`) {
+			if part == ".." {
+				return Path{}, ntstatus.ObjectPathSyntaxBad
+			}
+			if !Valid(part) {
+				return Path{}, ntstatus.ObjectNameInvalid
+			}
+		}
+		p.File = strings.ReplaceAll(file, `\`, "/")
+	}
+	if hasStream && !p.setStream(stream) {
+		return Path{}, ntstatus.ObjectNameInvalid
+	}
+	return p, nil
+}
+
+func (p *Path) setStream(text string) bool {
+	stream, kind, typed := strings.Cut(text, ":")
+	switch {
+	case len(stream) > MaxStreamLength, strings.ContainsAny(stream, "\\/\x00"), !utf8.ValidString(stream):
+		return false
+	case Equal(kind, "$INDEX_ALLOCATION"):
+		p.Index = true
+		return stream == "" || Equal(stream, "$I30")
+	}
+	p.Stream, p.Data = stream, true
+	return typed && Equal(kind, "$DATA") || !typed && stream != ""
+}
+
+// Valid reports whether a client can name a file so.
+func Valid(name string) bool {
+	if name == "" || name == "." || name == ".." || len(name) > MaxLength || !utf8.ValidString(name) {
+		return false
+	}
+	return !strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || strings.ContainsRune(`"*/:<>?\|`, r) })
+}
+
+// Split parts a Path.File into its directory and its last name.
+func Split(file string) (dir, name string) {
+	slash := strings.LastIndexByte(file, '/')
+	return file[:max(slash, 0)], file[slash+1:]
+}
+
+// Join undoes Split.
+func Join(dir, name string) string {
+	if dir == "" {
+		return name
+	}
+	return dir + "/" + name
+}

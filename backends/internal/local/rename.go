@@ -1,0 +1,245 @@
+package local
+
+import (
+	"crypto/rand"
+	"errors"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/backends/internal/local/arbiter"
+	"github.com/smbdgw/smbdgw/backends/internal/local/names"
+	"github.com/smbdgw/smbdgw/backends/internal/local/notify"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+)
+
+// lockName locks the open's own path, which it returns, along with others.
+func (f *file) lockName(subtree bool, others ...string) (path string, unlock func(), err error) {
+	for {
+		key, _ := f.open.Name()
+		path, inside := f.root.path(key)
+		if !inside {
+			return "", nil, ntstatus.AccessDenied
+		}
+		unlock := f.root.lockNames(subtree, append(others, path)...)
+		if now, _ := f.open.Name(); now == key {
+			return path, unlock, nil
+		}
+		unlock()
+	}
+}
+
+// locateSelf finds the open's path, unless by now that leads to another file or none.
+func (f *file) locateSelf(path string) (*place, error) {
+	p, err := f.root.locate(path)
+	if errors.Is(err, ntstatus.ObjectPathNotFound) {
+		return nil, ntstatus.FileDeleted
+	}
+	if err == nil && (!p.found || p.node.id() != f.id) {
+		p.close()
+		return nil, ntstatus.FileDeleted
+	}
+	return p, err
+}
+
+func parseTarget(data []byte) (target names.Path, replace bool, err error) {
+	r, ok := fscc.DecodeRename(data)
+	if !ok || r.Root != 0 || r.Target == "" {
+		return target, false, ntstatus.InvalidParameter
+	}
+	target, err = parsePath(strings.TrimPrefix(r.Target, `\`))
+	return target, r.Replace, err
+}
+
+// A move puts an open file at a new name, by rename or by hard link.
+type move struct {
+	*file
+	from, to *place
+	name     string // the new name, as the client spells it
+	replace  bool
+}
+
+// rename is MS-FSA 2.1.5.15.11.
+func (f *file) rename(data []byte) (arbiter.Wait, error) {
+	target, replace, err := parseTarget(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case target.Data && target.File == "":
+		_, unlock, err := f.lockName(false)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+		return nil, f.renameStream(target.Stream, replace)
+	case target.Stream != "" && f.alternate:
+		return nil, ntstatus.SharingViolation // as on Windows: a stream's new name has no path
+	}
+	return f.move(target, replace, (*move).rename)
+}
+
+// link is MS-FSA 2.1.5.15.6.
+func (f *file) link(data []byte) (arbiter.Wait, error) {
+	target, replace, err := parseTarget(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case f.directory:
+		return nil, ntstatus.FileIsADirectory
+	case f.open.DeletePending():
+		return nil, ntstatus.AccessDenied
+	}
+	return f.move(target, replace, (*move).link)
+}
+
+// move locks and finds both names, and checks that the new one may be added.
+func (f *file) move(target names.Path, replace bool, do func(*move) (arbiter.Wait, error)) (arbiter.Wait, error) {
+	switch {
+	case f.alternate:
+		return nil, ntstatus.InvalidParameter
+	case target.Stream != "" || target.File == "":
+		return nil, ntstatus.ObjectNameInvalid
+	}
+	path, unlock, err := f.lockName(f.directory, target.File)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if path == "" {
+		return nil, ntstatus.AccessDenied
+	}
+	m := &move{file: f, replace: replace}
+	_, m.name = names.Split(target.File)
+	if m.from, err = f.locateSelf(path); err != nil {
+		return nil, err
+	}
+	defer m.from.close()
+	if m.to, err = f.root.locate(target.File); err != nil {
+		return nil, err
+	}
+	defer m.to.close()
+	dir, err := f.checkDirectory(m.to)
+	if err == nil {
+		_, err = f.mayAdd(m.to, f.directory)
+	}
+	if err == nil {
+		err = f.host.opens.CheckAddName(dir.id())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return do(m)
+}
+
+func (m *move) newKey() string { return m.root.key(names.Join(m.to.dirPath, m.name)) }
+
+func (m *move) rename() (arbiter.Wait, error) {
+	oldKey := m.root.key(m.from.path())
+	if oldKey == m.newKey() {
+		return nil, nil
+	}
+	occupied := m.to.found && m.to.path() != m.from.path()
+	if occupied && !m.replace {
+		return nil, ntstatus.ObjectNameCollision
+	}
+	wait, err := m.open.PrepareRename(m.directory)
+	switch {
+	case wait != nil || err != nil:
+	case occupied:
+		wait, err = m.displace(m.from.dir, m.from.name)
+	default:
+		err = renameNew(m.from.dir, m.from.name, m.to.dir, m.name)
+	}
+	if wait == nil && err == nil {
+		m.open.Renamed(m.newKey())
+		m.host.changes.Renamed(nameChange(m.directory), oldKey, m.newKey())
+	}
+	return wait, err
+}
+
+// renameNew renames without replacing what may have been made behind our back.
+func renameNew(fromDir int, from string, toDir int, to string) error {
+	err := unix.Renameat2(fromDir, from, toDir, to, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) { // the file system lacks the flag
+		return unix.Renameat(fromDir, from, toDir, to)
+	}
+	return err
+}
+
+func (m *move) link() (wait arbiter.Wait, err error) {
+	// Linking by descriptor links this very file, even if it was opened through a symbolic link.
+	linkAs := func(name string) error {
+		return unix.Linkat(unix.AT_FDCWD, procPath(m.fd), m.to.dir, name, unix.AT_SYMLINK_FOLLOW)
+	}
+	switch {
+	case !m.to.found:
+		err = linkAs(m.name)
+	case !m.replace:
+		err = ntstatus.ObjectNameCollision
+	default:
+		temporary := ".smbdgw-" + rand.Text()
+		if err = linkAs(temporary); err != nil {
+			break
+		}
+		if wait, err = m.displace(m.to.dir, temporary); wait != nil || err != nil {
+			_ = unix.Unlinkat(m.to.dir, temporary, 0) // the first error says more
+		}
+	}
+	if wait == nil && err == nil {
+		m.host.changes.Report(fscc.ChangeFileName, notify.Change{Action: notify.Added, Path: m.newKey()})
+	}
+	return wait, err
+}
+
+// displace renames a name in dir over the file at the target, if that may be deleted.
+func (m *move) displace(dir int, name string) (arbiter.Wait, error) {
+	to := m.to
+	if !to.node.is(unix.S_IFREG) {
+		return nil, ntstatus.AccessDenied
+	}
+	victim, err := to.open(unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(victim)
+	if err := m.checkVictim(victim); err != nil {
+		return nil, err
+	}
+	if wait, err := m.host.opens.PrepareReplace(to.node.id(), m.root.key(to.path())); wait != nil || err != nil {
+		return wait, err
+	}
+	switch {
+	case to.node.id() == m.id && !to.symlink && !m.from.symlink: // rename(2) would keep both links
+		err = unix.Unlinkat(dir, name, 0)
+	case m.directory && !m.from.symlink: // nor does it put a directory over a file
+		if err = unix.Renameat2(dir, name, to.dir, to.name, unix.RENAME_EXCHANGE); err == nil {
+			err = unix.Unlinkat(dir, name, 0)
+		}
+	default:
+		err = unix.Renameat(dir, name, to.dir, to.name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !to.symlink && to.node.Nlink == 1 {
+		m.root.values(victim, to.node.Ino).Forget()
+	}
+	m.host.changes.Report(fscc.ChangeFileName, notify.Change{Action: notify.Removed, Path: m.root.key(to.path())})
+	if to.name != m.name && renameNew(to.dir, to.name, to.dir, m.name) != nil {
+		m.name = to.name // the move has happened, and only the old spelling stays
+	}
+	return nil, nil
+}
+
+func (m *move) checkVictim(fd int) error {
+	i, err := describe(fd)
+	if err != nil {
+		return err
+	}
+	rights, err := m.rightsTo(fd, m.to)
+	if err == nil && (i.has(fscc.AttrReadOnly) || rights&fscc.Delete == 0) {
+		return ntstatus.AccessDenied
+	}
+	return err
+}

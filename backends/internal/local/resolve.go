@@ -1,0 +1,167 @@
+package local
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/backends/internal/local/dirindex"
+	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
+	"github.com/smbdgw/smbdgw/backends/internal/local/names"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+)
+
+// open opens a path that is spelled as on disk. Symbolic links are followed as
+// long as they stay beneath the root; one that does not leads nowhere.
+func (r *root) open(path string, flags int) (int, error) {
+	how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS}
+	for tries := 0; ; tries++ {
+		fd, err := unix.Openat2(r.fd, cmp.Or(path, "."), &how)
+		switch {
+		case errors.Is(err, unix.EINTR), errors.Is(err, unix.EAGAIN) && tries < 8: // a rename has raced with a link's ".."
+		case errors.Is(err, unix.EXDEV), errors.Is(err, unix.ELOOP):
+			return -1, unix.ENOENT
+		default:
+			return fd, err
+		}
+	}
+}
+
+// A place is a name in an open directory. There may or may not be a file at it.
+type place struct {
+	root    *root
+	dir     int
+	dirPath string
+	name    string // as on disk, if there is a file; empty for the root itself
+
+	found   bool
+	symlink bool
+	node    node // of the file, or of what the link leads to
+}
+
+func (p *place) path() string { return names.Join(p.dirPath, p.name) }
+
+func (p *place) close() {
+	if p.dir != p.root.fd {
+		unix.Close(p.dir)
+	}
+}
+
+// locate finds a path in whatever case it has on disk. The caller closes the place.
+func (r *root) locate(path string) (*place, error) {
+	dirPath, name := names.Split(path)
+	p, err := r.openDirectory(dirPath)
+	if isAny(err, unix.ENOENT, unix.ENOTDIR) {
+		return nil, ntstatus.ObjectPathNotFound
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := p.find(name); err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (r *root) openDirectory(path string) (*place, error) {
+	if path == "" {
+		return &place{root: r, dir: r.fd}, nil
+	}
+	if p, err := r.openSpelled(path); !errors.Is(err, unix.ENOENT) {
+		return p, err
+	}
+	p := &place{root: r, dir: r.fd}
+	for name := range strings.SplitSeq(path, "/") {
+		err := p.find(name)
+		p.close()
+		if err == nil {
+			p, err = r.openSpelled(p.path())
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+func (r *root) openSpelled(dirPath string) (*place, error) {
+	fd, err := r.open(dirPath, unix.O_RDONLY|unix.O_DIRECTORY)
+	if errors.Is(err, unix.EACCES) { // it may still be searchable
+		fd, err = r.open(dirPath, unix.O_PATH|unix.O_DIRECTORY)
+	}
+	return &place{root: r, dir: fd, dirPath: dirPath}, err
+}
+
+// find moves the place to the file that name means: the one spelled exactly so,
+// or else one in another case, or else the one with that 8.3 alias.
+func (p *place) find(name string) error {
+	if err := p.look(name); p.found || err != nil {
+		return err
+	}
+	spelled, err := p.root.index.Find(p.dir, name)
+	if spelled == "" && err == nil && names.IsAlias(name) {
+		spelled, err = dirindex.FindAlias(p.dir, name)
+	}
+	switch {
+	case errors.Is(err, unix.EACCES): // a directory that cannot be listed has only exact names
+		return nil
+	case spelled == "" || hidden(spelled):
+		return err
+	}
+	if err = p.look(spelled); !p.found {
+		p.name = name
+	}
+	return err
+}
+
+// look moves the place to exactly name.
+func (p *place) look(name string) (err error) {
+	p.name = name
+	p.node, err = statAt(p.dir, name)
+	if p.symlink = err == nil && p.node.is(unix.S_IFLNK); p.symlink {
+		var fd int
+		if fd, err = p.root.open(p.path(), unix.O_PATH); err == nil {
+			p.node, err = statAt(fd, "")
+			unix.Close(fd)
+		}
+	}
+	if p.found = err == nil; isAny(err, unix.ENOENT, unix.ENOTDIR) {
+		return nil
+	}
+	return err
+}
+
+// open opens the file at the place, or with O_CREAT makes it.
+func (p *place) open(flags int) (int, error) {
+	if flags&unix.O_PATH == 0 {
+		flags |= unix.O_NONBLOCK | unix.O_NOCTTY // in case it has just become a FIFO or a terminal
+	}
+	if p.symlink && flags&unix.O_CREAT == 0 {
+		return p.root.open(p.path(), flags)
+	}
+	for {
+		fd, err := unix.Openat(p.dir, cmp.Or(p.name, "."), flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o666)
+		if !errors.Is(err, unix.EINTR) {
+			return fd, err
+		}
+	}
+}
+
+// hidden reports whether name is that of a depot: this share's, or that of a share within it.
+func hidden(name string) bool {
+	return strings.HasPrefix(name, ".") && names.Equal(name, meta.DepotName)
+}
+
+// parsePath checks a client's path.
+func parsePath(name string) (names.Path, error) {
+	p, err := names.Parse(name)
+	for part := range strings.SplitSeq(p.File, "/") {
+		if hidden(part) {
+			return p, ntstatus.AccessDenied
+		}
+	}
+	return p, err
+}

@@ -1,0 +1,143 @@
+package local
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/backends/internal/local/arbiter"
+	"github.com/smbdgw/smbdgw/backends/internal/local/dirindex"
+	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
+	"github.com/smbdgw/smbdgw/backends/internal/local/names"
+)
+
+var errServedElsewhere = errors.New("another gateway is serving it")
+
+// A root is a directory that one or more shares serve.
+type root struct {
+	fd     int
+	id     arbiter.FileID
+	prefix string // its absolute path, with a slash at the end
+	xattrs bool   // its file system has user attributes
+	index  *dirindex.Index
+	users  int // shares and trees; guarded by Host.mu
+
+	// Whoever looks a name up in order to act on it holds its stripe, and tree
+	// for reading. A directory is renamed with tree held for writing.
+	tree    sync.RWMutex
+	stripes [256]sync.Mutex
+	seed    maphash.Seed
+}
+
+func (h *Host) useRoot(path string) (*root, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	r, err := examineRoot(fd)
+	if err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if known := h.roots[r.id]; known != nil {
+		unix.Close(fd)
+		known.users++
+		return known, nil
+	}
+	// Two gateways would each grant what the other forbids.
+	switch err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); {
+	case errors.Is(err, unix.EWOULDBLOCK):
+		unix.Close(fd)
+		return nil, errServedElsewhere
+	case err != nil:
+		h.log.Warn("cannot lock the directory against a second gateway", "path", path, "error", err)
+	}
+	if r.index, err = dirindex.New(); err != nil {
+		h.log.Warn("no inotify: creating files in large directories will be slow", "path", path, "error", err)
+	}
+	if !r.xattrs {
+		h.log.Warn("no user extended attributes: DOS attributes, ACLs, EAs and streams cannot be stored", "path", path)
+	}
+	h.roots[r.id] = r
+	return r, nil
+}
+
+func examineRoot(fd int) (*root, error) {
+	r := &root{fd: fd, users: 1, xattrs: meta.Supported(fd), seed: maphash.MakeSeed()}
+	probe, err := r.open("", unix.O_PATH)
+	if err != nil {
+		return nil, fmt.Errorf("openat2, which needs Linux 5.6: %w", err)
+	}
+	unix.Close(probe)
+	path, err := os.Readlink(procPath(fd))
+	if err != nil {
+		return nil, err
+	}
+	n, err := statAt(fd, "")
+	r.id, r.prefix = n.id(), strings.TrimSuffix(path, "/")+"/"
+	return r, err
+}
+
+// releaseRoot is called with h.mu held.
+func (h *Host) releaseRoot(r *root) {
+	if r.users--; r.users == 0 {
+		delete(h.roots, r.id)
+		r.index.Close()
+		// A child process that is just being started shares the descriptor, and so the lock.
+		_ = unix.Flock(r.fd, unix.LOCK_UN)
+		unix.Close(r.fd)
+	}
+}
+
+func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// key returns the name that arbiter and notify have for a path in the root.
+func (r *root) key(path string) string {
+	if path == "" && r.prefix != "/" {
+		return strings.TrimSuffix(r.prefix, "/")
+	}
+	return r.prefix + path
+}
+
+// path undoes key. It reports false for a file that has been moved out of this
+// root through a share that encloses it.
+func (r *root) path(key string) (string, bool) {
+	if path, ok := strings.CutPrefix(key, r.prefix); ok {
+		return path, true
+	}
+	return "", key == r.key("")
+}
+
+// lockNames keeps others from opening, making or removing one or two paths, in
+// any spelling. With subtree, that goes for all paths.
+func (r *root) lockNames(subtree bool, paths ...string) (unlock func()) {
+	if subtree {
+		r.tree.Lock()
+		return r.tree.Unlock
+	}
+	stripes := make([]uint8, len(paths))
+	for i, path := range paths {
+		stripes[i] = uint8(maphash.String(r.seed, names.Fold(path)))
+	}
+	slices.Sort(stripes)
+	stripes = slices.Compact(stripes)
+	r.tree.RLock()
+	for _, i := range stripes {
+		r.stripes[i].Lock()
+	}
+	return func() {
+		for _, i := range stripes {
+			r.stripes[i].Unlock()
+		}
+		r.tree.RUnlock()
+	}
+}

@@ -1,0 +1,192 @@
+package local
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+
+	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
+	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/secdesc"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+	"github.com/smbdgw/smbdgw/internal/wire"
+)
+
+// tokenOf gives a client its SIDs. A user who brings none gets one made from
+// the name, which is thus the same on every gateway. It is stored with files,
+// so the recipe must never change.
+func tokenOf(client vfs.Client) *secdesc.Token {
+	id := cmp.Or(client.Identity, &auth.Identity{Name: client.ID.User})
+	token := &secdesc.Token{Group: secdesc.Users, Groups: []secdesc.SID{secdesc.Everyone, secdesc.AuthenticatedUsers, secdesc.Network}}
+	for _, group := range id.Groups {
+		if sid, ok := secdesc.SIDOf(group); ok {
+			token.Groups = append(token.Groups, sid)
+		}
+	}
+	var ok bool
+	if token.User, ok = secdesc.SIDOf(id.SID); !ok {
+		name := "local:" + auth.Fold(id.Name)
+		if id.Domain {
+			name = "domain:" + id.Name
+		}
+		sum := sha256.Sum256([]byte(name))
+		r := wire.NewReader(sum[:])
+		token.User = secdesc.NewSID(5, 21, r.U32(), r.U32(), r.U32(), 1000)
+	}
+	return token
+}
+
+// storedDescriptor returns nil for a file that has none.
+func (r *root) storedDescriptor(fd int) (*secdesc.Descriptor, error) {
+	b, err := r.values(fd, 0).Get(meta.Security)
+	if errors.Is(err, meta.ErrAbsent) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	d, err := secdesc.Parse(b)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", meta.ErrFormat, err)
+	}
+	return d, nil
+}
+
+func (r *root) values(fd int, inode uint64) meta.File {
+	return meta.File{Depot: meta.Depot{Root: r.fd}, FD: fd, Inode: inode}
+}
+
+// openToAll is the descriptor of a file that has none stored.
+func openToAll(i *info) *secdesc.Descriptor {
+	everyone := secdesc.ACE{Mask: fscc.FileAll, SID: secdesc.Everyone}
+	if i.isDir() {
+		everyone.Flags = secdesc.ObjectInherit | secdesc.ContainerInherit
+	}
+	unixUser := secdesc.NewSID(22, 1, i.Uid) // as Samba names them
+	return &secdesc.Descriptor{
+		Control: secdesc.DACLPresent, Owner: cmp.Or(i.record.Owner, unixUser), Group: secdesc.Users, DACL: secdesc.NewACL(everyone),
+	}
+}
+
+// rightsTo returns what the client may do with the file open as fd, which is at p.
+func (t *tree) rightsTo(fd int, p *place) (fscc.Access, error) {
+	own, err := t.root.storedDescriptor(fd)
+	if own == nil {
+		return fscc.FileAll, err
+	}
+	rights := own.Rights(t.token)
+	const byParent = fscc.Delete | fscc.ReadAttributes // MS-FSA 2.1.5.1.2.1
+	if rights&byParent == byParent || p.name == "" {
+		return rights, nil
+	}
+	parent, err := t.root.storedDescriptor(p.dir)
+	if t.allows(parent, fscc.DeleteChild) {
+		rights |= fscc.Delete
+	}
+	if t.allows(parent, fscc.ListDirectory) {
+		rights |= fscc.ReadAttributes
+	}
+	return rights, err
+}
+
+// allows checks a stored descriptor, which may be nil.
+func (t *tree) allows(d *secdesc.Descriptor, access fscc.Access) bool {
+	return d == nil || d.Rights(t.token)&access == access
+}
+
+// mayAdd checks that the client may put a new name at p, and returns the
+// stored descriptor of the directory.
+func (t *tree) mayAdd(p *place, directory bool) (*secdesc.Descriptor, error) {
+	right := fscc.AddFile
+	if directory {
+		right = fscc.AddSubdirectory
+	}
+	parent, err := t.root.storedDescriptor(p.dir)
+	if err == nil && !t.allows(parent, right) {
+		err = ntstatus.AccessDenied
+	}
+	return parent, err
+}
+
+// newDescriptor returns what to store with a new file, or nil. The creator's
+// request and the parent's descriptor may be nil too.
+func (t *tree) newDescriptor(i *info, parent, request *secdesc.Descriptor) (d *secdesc.Descriptor, err error) {
+	if parent != nil {
+		d, err = parent.Inherit(t.token, i.isDir())
+	}
+	if request == nil || err != nil {
+		return d, err
+	}
+	var parts fscc.SecurityParts
+	if request.Owner != "" {
+		parts |= fscc.OwnerSecurity
+	}
+	if request.Group != "" {
+		parts |= fscc.GroupSecurity
+	}
+	if request.Control&secdesc.DACLPresent != 0 {
+		parts |= fscc.DACLSecurity
+	}
+	return t.updated(cmp.Or(d, openToAll(i)), parts, request)
+}
+
+// updated applies a request. Nobody has the privilege to give a file away.
+func (t *tree) updated(d *secdesc.Descriptor, parts fscc.SecurityParts, request *secdesc.Descriptor) (*secdesc.Descriptor, error) {
+	if parts&fscc.OwnerSecurity != 0 && request.Owner != d.Owner && !t.token.Has(request.Owner) {
+		return nil, ntstatus.InvalidOwner
+	}
+	return d.Update(parts, request), nil
+}
+
+func (f *file) descriptor() (*secdesc.Descriptor, error) {
+	if d, err := f.root.storedDescriptor(f.fd); d != nil || err != nil {
+		return d, err
+	}
+	i, err := describe(f.fd)
+	return openToAll(&i), err
+}
+
+// querySecurity is MS-FSA 2.1.5.14.
+func (f *file) querySecurity(q smb2.Query) ([]byte, error) {
+	parts := fscc.SecurityParts(q.Additional)
+	const readable = fscc.OwnerSecurity | fscc.GroupSecurity | fscc.DACLSecurity | fscc.LabelSecurity
+	if parts&fscc.SACLSecurity != 0 || parts&readable != 0 && !f.may(fscc.ReadControl) {
+		return nil, ntstatus.AccessDenied
+	}
+	d, err := f.descriptor()
+	if err != nil {
+		return nil, err
+	}
+	b := d.Select(parts).Append(nil)
+	if len(b) > int(q.MaxOutput) {
+		return nil, &ntstatus.Detailed{Status: ntstatus.BufferTooSmall, Data: wire.Writer(nil).U32(uint32(len(b)))}
+	}
+	return b, nil
+}
+
+// setSecurity is MS-FSA 2.1.5.17.
+func (f *file) setSecurity(c smb2.Change) error {
+	if c.Parts&fscc.SACLSecurity != 0 ||
+		c.Parts&(fscc.OwnerSecurity|fscc.GroupSecurity|fscc.LabelSecurity) != 0 && !f.may(fscc.WriteOwner) ||
+		c.Parts&fscc.DACLSecurity != 0 && !f.may(fscc.WriteDAC) {
+		return ntstatus.AccessDenied
+	}
+	request, err := secdesc.Parse(c.Data)
+	if err != nil {
+		return err
+	}
+	return f.change(fscc.ChangeSecurity, func() error {
+		d, err := f.descriptor()
+		if err == nil {
+			d, err = f.updated(d, c.Parts, request)
+		}
+		if err != nil {
+			return err
+		}
+		return f.values().Put(meta.Security, d.Append(nil))
+	})
+}

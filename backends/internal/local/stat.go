@@ -1,0 +1,101 @@
+package local
+
+import (
+	"cmp"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/backends/internal/local/arbiter"
+	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+)
+
+const (
+	sectorSize  = 512
+	clusterSize = 4096
+
+	// settable are the attributes that a client sets by naming them (MS-FSA 2.1.5.15.2).
+	settable = fscc.AttrReadOnly | fscc.AttrHidden | fscc.AttrSystem | fscc.AttrArchive |
+		fscc.AttrTemporary | fscc.AttrOffline | fscc.AttrNotContentIndexed
+)
+
+// A node is what Linux knows of a file.
+type node struct{ unix.Statx_t }
+
+// statAt describes a name in a directory without following it, or for no name fd itself.
+func statAt(fd int, name string) (n node, err error) {
+	err = unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &n.Statx_t)
+	return n, err
+}
+
+func (n *node) is(kind uint16) bool { return n.Mode&unix.S_IFMT == kind }
+func (n *node) isDir() bool         { return n.is(unix.S_IFDIR) }
+
+// servable reports that the file is no device, FIFO or socket.
+func (n *node) servable() bool { return n.isDir() || n.is(unix.S_IFREG) }
+
+func (n *node) id() arbiter.FileID {
+	return arbiter.FileID{Device: unix.Mkdev(n.Dev_major, n.Dev_minor), Inode: n.Ino}
+}
+
+// An info is all that is known of a file, short of its values.
+type info struct {
+	node
+	record meta.Record
+}
+
+func describe(fd int) (info, error) {
+	n, err := statAt(fd, "")
+	if err != nil {
+		return info{}, err
+	}
+	record, stored, err := meta.Load(fd)
+	return n.with(record, stored), err
+}
+
+// with adds the file's record, or if none is stored makes one up from the node.
+func (n *node) with(record meta.Record, stored bool) info {
+	if !stored && !n.isDir() {
+		record.Attributes = fscc.AttrArchive
+		if n.Mode&0o222 == 0 {
+			record.Attributes |= fscc.AttrReadOnly
+		}
+	}
+	if record.Created == 0 {
+		record.Created = min(timeOf(n.Mtime), timeOf(n.Ctime))
+		if n.Mask&unix.STATX_BTIME != 0 && n.Btime.Sec != 0 {
+			record.Created = timeOf(n.Btime)
+		}
+	}
+	return info{*n, record}
+}
+
+func (i *info) has(a fscc.Attributes) bool { return i.record.Attributes&a != 0 }
+
+func (i *info) stat() fscc.Stat {
+	s := fscc.Stat{
+		Created: i.record.Created, Accessed: timeOf(i.Atime), Written: timeOf(i.Mtime), Changed: timeOf(i.Ctime),
+		Attributes: i.record.Attributes,
+	}
+	if i.record.Changed != 0 && i.record.ChangedAtWrite == s.Written {
+		s.Changed = i.record.Changed
+	}
+	if i.isDir() {
+		s.Attributes |= fscc.AttrDirectory
+		return s
+	}
+	s.Attributes = cmp.Or(s.Attributes, fscc.AttrNormal)
+	s.Size, s.AllocationSize = i.Size, clusters(i.Size)
+	if i.has(fscc.AttrSparse) {
+		s.AllocationSize = min(s.AllocationSize, i.Blocks*sectorSize)
+	}
+	return s
+}
+
+// clusters rounds a size up to whole clusters.
+func clusters(size uint64) uint64 { return (size + clusterSize - 1) &^ (clusterSize - 1) }
+
+func timeOf(t unix.StatxTimestamp) fscc.Time {
+	return max(0, fscc.TimeOf(time.Unix(t.Sec, int64(t.Nsec))))
+}
