@@ -11,11 +11,11 @@ groups:
           summary: "{{ $labels.instance }} does not answer."
 
       - alert: SmbdgwPluginDown
-        expr: smbdgw_plugin_state{state="running"} == 0
+        expr: sum without (state) (smbdgw_plugin_state{state=~"restarting|degraded"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The {{ $labels.transport }} plugin on {{ $labels.instance }} does not run."
+          summary: "The {{ $labels.transport }} plugin on {{ $labels.instance }} does not work."
 
       - alert: SmbdgwPluginRestarting
         expr: increase(smbdgw_plugin_restarts_total[15m]) > 2.5

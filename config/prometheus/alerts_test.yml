@@ -17,15 +17,15 @@ tests:
 
   - interval: 1m
     input_series:
-      - series: 'smbdgw_plugin_state{instance="gw", job="smbdgw", transport="roce", state="running"}'
-        values: 1 0 1x7 0x10
+      - series: 'smbdgw_plugin_state{instance="gw", job="smbdgw", transport="roce", state="degraded"}'
+        values: 0 1 0x7 1x10
     alert_rule_test:
       - {alertname: SmbdgwPluginDown, eval_time: 3m}
       - alertname: SmbdgwPluginDown
         eval_time: 13m
         exp_alerts:
-          - exp_labels: {instance: gw, job: smbdgw, transport: roce, state: running, severity: critical}
-            exp_annotations: {summary: "The roce plugin on gw does not run."}
+          - exp_labels: {instance: gw, job: smbdgw, transport: roce, severity: critical}
+            exp_annotations: {summary: "The roce plugin on gw does not work."}
 
   - interval: 1m
     input_series:

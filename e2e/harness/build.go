@@ -19,7 +19,7 @@ import (
 func Root(t testing.TB) string {
 	t.Helper()
 	dir, err := findRoot()
-	must(t, err)
+	Must(t, err)
 	return dir
 }
 
@@ -31,7 +31,7 @@ func Programs(t testing.TB) string {
 		return FastPrograms(t)
 	}
 	dir, err := buildRace()
-	must(t, err)
+	Must(t, err)
 	return dir
 }
 
@@ -40,7 +40,7 @@ func Programs(t testing.TB) string {
 func FastPrograms(t testing.TB) string {
 	t.Helper()
 	dir, err := buildPlain()
-	must(t, err)
+	Must(t, err)
 	return dir
 }
 
@@ -49,7 +49,7 @@ func VerbsPrograms(t testing.TB) string {
 	t.Helper()
 	Need(t, "gcc", "/usr/include/infiniband/verbs.h", "/usr/include/rdma/rdma_cma.h")
 	dir, err := buildVerbs()
-	must(t, err)
+	Must(t, err)
 	return dir
 }
 

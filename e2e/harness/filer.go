@@ -60,7 +60,7 @@ func StartFilerWith(t testing.TB, opts FilerOptions) *Filer {
 		Addr: opts.Addr, Data: filepath.Join(home, "data"), Conf: filepath.Join(home, "smb.conf"),
 		t: t, home: home, users: opts.Users,
 	}
-	must(t, os.WriteFile(filepath.Join(home, "extra.conf"), []byte(opts.Conf+"\n"), 0o644))
+	Must(t, os.WriteFile(filepath.Join(home, "extra.conf"), []byte(opts.Conf+"\n"), 0o644))
 	f.Start()
 	return f
 }
@@ -69,7 +69,7 @@ func StartFilerWith(t testing.TB, opts FilerOptions) *Filer {
 func (f *Filer) Start() {
 	f.t.Helper()
 	host, port, err := net.SplitHostPort(f.Addr)
-	must(f.t, err)
+	Must(f.t, err)
 	cmd := exec.Command(filepath.Join(Root(f.t), "e2e", "samba-filer"), f.home, port, host)
 	cmd.Env = append(os.Environ(), "USERS="+strings.Join(f.users, " "))
 	cmd.SysProcAttr = &syscall.SysProcAttr{} // the script makes its own session, which a group leader cannot
@@ -95,7 +95,7 @@ func (f *Filer) Restart() {
 // Freeze makes the filer hang with its connections open, until thaw is called.
 func (f *Filer) Freeze() (thaw func()) {
 	group := -f.PID()
-	must(f.t, syscall.Kill(group, syscall.SIGSTOP))
+	Must(f.t, syscall.Kill(group, syscall.SIGSTOP))
 	return func() { _ = syscall.Kill(group, syscall.SIGCONT) }
 }
 

@@ -70,7 +70,7 @@ func (g *Gateway) Configure(yaml string) {
 		}
 		return g.Dir(match[2])
 	})
-	must(g.t, os.WriteFile(g.Config, []byte(yaml), 0o600))
+	Must(g.t, os.WriteFile(g.Config, []byte(yaml), 0o600))
 }
 
 // Addr returns a loopback address, the same each time for one name.
@@ -84,7 +84,7 @@ func (g *Gateway) Addr(name string) string {
 // Dir returns a directory, the same each time for one name.
 func (g *Gateway) Dir(name string) string {
 	dir := filepath.Join(g.home, name)
-	must(g.t, os.MkdirAll(dir, 0o755))
+	Must(g.t, os.MkdirAll(dir, 0o755))
 	return dir
 }
 
@@ -231,6 +231,6 @@ func (g *Gateway) SignalPlugin(name string, sig syscall.Signal) (pid int) {
 		pid = g.Transport(name).PID
 		return slices.Contains(Family(g.PID())[1:], pid)
 	})
-	must(g.t, syscall.Kill(pid, sig))
+	Must(g.t, syscall.Kill(pid, sig))
 	return pid
 }

@@ -83,9 +83,9 @@ func poll(done func() bool) bool {
 func Dir(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "smbdgw-")
-	must(t, err)
+	Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	must(t, os.Chmod(dir, 0o755))
+	Must(t, os.Chmod(dir, 0o755))
 	return dir
 }
 
@@ -134,7 +134,8 @@ func Random(size int, seed byte) []byte {
 
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
-func must(t testing.TB, err error) {
+// Must ends the test if err is not nil.
+func Must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

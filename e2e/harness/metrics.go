@@ -32,7 +32,7 @@ func (m Metrics) Sum(name string, labels ...string) (sum float64) {
 			continue
 		}
 		value, err := strconv.ParseFloat(strings.TrimSpace(rest[strings.LastIndexByte(rest, ' '):]), 64)
-		must(m.t, err)
+		Must(m.t, err)
 		sum, found = sum+value, true
 	}
 	if !found {

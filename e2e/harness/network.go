@@ -33,7 +33,7 @@ func PrivateNetwork(t *testing.T) bool {
 		levels[i] = "^" + regexp.QuoteMeta(name) + "$"
 	}
 	self, err := os.Executable()
-	must(t, err)
+	Must(t, err)
 	cmd := exec.Command(self, "-test.v", "-test.run="+strings.Join(levels, "/"))
 	cmd.Env = append(os.Environ(), privateTest+"="+t.Name())
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}

@@ -52,7 +52,7 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 			close(p.exited)
 		}
 	}()
-	must(t, <-started)
+	Must(t, <-started)
 	t.Cleanup(func() {
 		p.Kill()
 		if log := p.Log(); t.Failed() && log != "" {

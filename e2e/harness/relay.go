@@ -32,7 +32,7 @@ func StartRelay(t testing.TB, target string) *Relay {
 	close(r.flowing)
 	r.links, r.cut = context.WithCancel(context.Background())
 	listener, err := net.Listen("tcp", r.Addr)
-	must(t, err)
+	Must(t, err)
 	var running sync.WaitGroup
 	running.Go(func() {
 		for {
