@@ -1,0 +1,76 @@
+package metrics
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+
+	"github.com/smbdgw/smbdgw/backends"
+	"github.com/smbdgw/smbdgw/gateway/internal/server"
+	"github.com/smbdgw/smbdgw/gateway/internal/supervisor"
+	"github.com/smbdgw/smbdgw/internal/pluginhost"
+)
+
+// State is the gateway at one moment. Its readers share it, and change nothing.
+type State struct {
+	Ready      bool
+	Transports []supervisor.Status
+	Memory     pluginhost.MemoryStats
+	Filers     []backends.Health
+	Shares     []Share
+	Stats      server.Stats
+	Sessions   []server.SessionInfo
+	ExpectRDMA []netip.Prefix
+}
+
+// Share says where a share's files are.
+type Share struct {
+	Name  string
+	Filer string // empty for a local share
+}
+
+// State samples the gateway. Callers that overlap share one sample.
+func (m *Metrics) State() State {
+	state, _, _ := m.sampling.Do("", func() (any, error) {
+		state := m.source(context.Background())
+		m.tcpOnly.sample(state)
+		return state, nil
+	})
+	return state.(State)
+}
+
+// MissesRDMA reports whether a session comes from where RDMA is expected, but
+// has only TCP channels.
+func (s State) MissesRDMA(session server.SessionInfo) bool {
+	expected := false
+	for _, channel := range session.Channels {
+		if channel.RDMA {
+			return false
+		}
+		client := channel.Remote.Addr().Unmap().WithZone("")
+		expected = expected || slices.ContainsFunc(s.ExpectRDMA, func(p netip.Prefix) bool { return p.Contains(client) })
+	}
+	return expected
+}
+
+// tcpOnlyMeter adds up what sessions move while they miss RDMA. It works from
+// samples, to keep subnets off the request path.
+type tcpOnlyMeter struct {
+	sessions, bytes atomic.Uint64
+	previous        map[uint64]uint64 // inline bytes by session
+}
+
+func (t *tcpOnlyMeter) sample(state State) {
+	var sessions uint64
+	current := make(map[uint64]uint64, len(state.Sessions))
+	for _, session := range state.Sessions {
+		current[session.ID] = session.InlineBytes
+		if state.MissesRDMA(session) {
+			sessions++
+			t.bytes.Add(session.InlineBytes - min(session.InlineBytes, t.previous[session.ID]))
+		}
+	}
+	t.sessions.Store(sessions)
+	t.previous = current
+}
