@@ -1,0 +1,65 @@
+package main
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/smbdgw/smbdgw/"
+
+// What the packages under a path may not depend on, directly or not. Tests may.
+var forbidden = map[string][]string{
+	// The gateway never links verbs, nor any other part of a transport.
+	"cmd":      {"plugins/internal", "plugins/transport-", "e2e"},
+	"gateway":  {"cmd", "plugins/internal", "plugins/transport-", "e2e"},
+	"backends": {"cmd", "gateway", "config", "plugins", "internal/pluginhost", "e2e"},
+	"config":   {"cmd", "gateway", "backends", "plugins", "internal", "e2e"},
+	"internal": {"cmd", "gateway", "backends", "plugins/internal", "plugins/transport-", "e2e"},
+
+	// The server knows no concrete backend or transport.
+	"gateway/internal/server": {
+		"backends", "config", "plugins", "internal/pluginhost", "internal/smbclient", "gateway/internal/supervisor",
+	},
+	"gateway/internal/supervisor": {"backends", "config", "internal/smb2", "gateway/internal/server"},
+	// A plugin knows nothing of SMB2 and never sees a key.
+	"plugins": {"cmd", "gateway", "backends", "config", "internal/smb2", "internal/auth", "internal/protect", "internal/vfs", "e2e"},
+	// Wire formats know nothing of sessions or files.
+	"internal/smb2": {"internal/vfs", "internal/auth", "internal/protect", "internal/smbclient"},
+	"internal/vfs":  {"internal/smbclient", "internal/pluginhost", "plugins"},
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	list := exec.Command("go", "list", "-f", `{{.ImportPath}} {{len .CgoFiles}} {{join .Deps " "}}`, module+"...")
+	list.Env = append(list.Environ(), "CGO_ENABLED=1") // so that no file is left out
+	out, err := list.Output()
+	if err != nil {
+		t.Fatalf("go list: %v", err)
+	}
+	used := map[string]bool{}
+	for line := range strings.Lines(string(out)) {
+		words := strings.Fields(line)
+		name, cgoFiles, deps := strings.TrimPrefix(words[0], module), words[1], words[2:]
+		if cgoFiles != "0" && !strings.HasPrefix(name, "plugins/internal/verbs") {
+			t.Errorf("%s has cgo, which belongs in plugins/internal/verbs", name)
+		}
+		for from, banned := range forbidden {
+			if !strings.HasPrefix(name+"/", from+"/") {
+				continue
+			}
+			used[from] = true
+			for _, dep := range deps {
+				for _, prefix := range banned {
+					if strings.HasPrefix(dep, module+prefix) {
+						t.Errorf("%s depends on %s", name, strings.TrimPrefix(dep, module))
+					}
+				}
+			}
+		}
+	}
+	for from := range forbidden {
+		if !used[from] {
+			t.Errorf("the rule for %s covers no package", from)
+		}
+	}
+}

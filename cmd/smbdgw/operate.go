@@ -1,0 +1,132 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/smbdgw/smbdgw/internal/control"
+)
+
+func reloadCommand() *cobra.Command {
+	var t target
+	cmd := &cobra.Command{
+		Use:   "reload",
+		Short: "Make a running gateway read its configuration again",
+		Long: `Make a running gateway read again the file that it was started with.
+
+It applies all of the file or none. A removed user or share loses access at
+once, and other clients notice nothing. Unlike SIGHUP, this reports the outcome.`,
+		Example: "  smbdgw reload --config /etc/smbdgw/smbdgw.yaml",
+		Args:    cobra.NoArgs,
+	}
+	t.addFlags(cmd)
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		reloaded, err := call(cmd, &t, control.PostReload, control.None{})
+		if err != nil && exitCode(err) != exitUnreachable {
+			err = fmt.Errorf("%w\nThe gateway keeps its present configuration", err)
+		}
+		return printVerdict(cmd, *asJSON, "reloaded", reloaded.Warnings, err)
+	}
+	return cmd
+}
+
+func swapCommand() *cobra.Command {
+	var t target
+	var swap control.Swap
+	cmd := &cobra.Command{
+		Use:   "swap NAME",
+		Short: "Replace a transport's process while it serves",
+		Long: `Start a new process for a transport and move the listeners to it.
+
+The old process serves its connections until they end. With --drain it cuts them
+after that time, and clients reconnect. If the new program is missing, does not
+fit or cannot listen, the old one goes on serving.`,
+		Example: `  smbdgw swap roce
+  smbdgw swap roce --binary ./transport-roce --drain 30s`,
+		Args: cobra.ExactArgs(1),
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+			if status, err := call(cmd, &t, control.GetStatus, control.None{}); err == nil && len(args) == 0 {
+				for _, transport := range status.Transports {
+					names = append(names, transport.Name)
+				}
+			}
+			return names, cobra.ShellCompDirectiveNoFileComp
+		},
+	}
+	t.addFlags(cmd)
+	asJSON := jsonFlag(cmd)
+	cmd.Flags().StringVar(&swap.Binary, "binary", "", "the new `program` (default: the configured one)")
+	cmd.Flags().StringVar(&swap.SHA256, "sha256", "", "refuse the program unless it has this `sum`")
+	drain := cmd.Flags().Duration("drain", 0, "cut the old process's connections after this long (default: never)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		swap.Transport = strings.ToLower(args[0])
+		if *drain < 0 {
+			return usageError("--drain %s is negative", *drain)
+		} else if cmd.Flags().Changed("drain") {
+			swap.Drain = drain
+		}
+		if swap.Binary != "" { // the gateway has another working directory
+			if swap.Binary, err = filepath.Abs(swap.Binary); err != nil {
+				return err
+			}
+		}
+		now, err := call(cmd, &t, control.PostSwap, swap)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(cmd, now)
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "%s is now pid %d, version %s\n", now.Name, now.PID, printable(now.Version))
+		for _, old := range now.Draining {
+			fmt.Fprintf(cmd.OutOrStdout(), "pid %d is draining %s\n", old.PID, count(old.Connections, "connection"))
+		}
+		return nil
+	}
+	return cmd
+}
+
+func drainCommand() *cobra.Command {
+	var t target
+	cmd := &cobra.Command{
+		Use:   "drain",
+		Short: "Refuse new sessions, and list those that remain",
+		Long:  "Fail /readyz and refuse new sessions. The sessions that exist go on, and are listed.",
+		Example: `  smbdgw drain --wait 10m && systemctl restart smbdgw
+  smbdgw drain --cancel`,
+		Args: cobra.NoArgs,
+	}
+	t.addFlags(cmd)
+	asJSON := jsonFlag(cmd)
+	cancel := cmd.Flags().Bool("cancel", false, "take new sessions again")
+	wait := cmd.Flags().Duration("wait", 0, "wait this long for the last session to end, and exit with 5 if some remain")
+	cmd.MarkFlagsMutuallyExclusive("cancel", "wait")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		rest, err := call(cmd, &t, control.PostDrain, control.Drain{On: !*cancel})
+		for end := time.Now().Add(*wait); err == nil && len(rest.Sessions) > 0 && time.Now().Before(end); {
+			time.Sleep(min(250*time.Millisecond, time.Until(end)))
+			rest, err = call(cmd, &t, control.GetSessions, control.None{})
+		}
+		switch out := cmd.OutOrStdout(); {
+		case err != nil:
+			return err
+		case *asJSON:
+			err = printJSON(cmd, rest)
+		case *cancel:
+			fmt.Fprintln(out, "taking new sessions again")
+		default:
+			fmt.Fprintln(out, "draining: new sessions are refused until `smbdgw drain --cancel`")
+			printSessions(out, rest.Sessions, false)
+		}
+		if *wait > 0 && len(rest.Sessions) > 0 {
+			return exitError{exitUnwell, fmt.Errorf("still %s after %s", count(len(rest.Sessions), "session"), *wait)}
+		}
+		return err
+	}
+	return cmd
+}

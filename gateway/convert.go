@@ -1,0 +1,109 @@
+package gateway
+
+import (
+	"log/slog"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/smbdgw/smbdgw/backends"
+	"github.com/smbdgw/smbdgw/config"
+	"github.com/smbdgw/smbdgw/gateway/internal/server"
+	"github.com/smbdgw/smbdgw/gateway/internal/supervisor"
+	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/link"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+// The parts know nothing of package config. This file gives each its settings.
+
+func supervisorOptions(c *config.Config, log *slog.Logger) supervisor.Options {
+	return supervisor.Options{
+		Dir: c.PluginDir, Log: log, Memory: int64(c.Limits.RegisteredMemory), FreezeLimit: c.Limits.PluginFreeze,
+	}
+}
+
+func specs(c *config.Config) []supervisor.Spec {
+	var all []supervisor.Spec
+	for _, name := range slices.Sorted(maps.Keys(c.Transports)) {
+		t := c.Transports[name]
+		settings := map[string]string{}
+		maps.Copy(settings, t.Settings)
+		if t.Provider != "" {
+			settings["provider"] = t.Provider
+		}
+		if t.Version != "" {
+			settings["version"] = t.Version
+		}
+		if t.TrafficClass != nil {
+			settings["traffic_class"] = strconv.Itoa(*t.TrafficClass)
+		}
+		all = append(all, supervisor.Spec{Name: name, Listen: t.Listen, Settings: settings, Program: t.Binary, SHA256: t.SHA256})
+	}
+	return all
+}
+
+// backendOptions asks for the accounts at each login, so that a changed
+// password needs no share to be opened again.
+func backendOptions(log *slog.Logger, plugins *supervisor.Supervisor, now func() accounts) backends.Options {
+	return backends.Options{
+		Log:     log,
+		Account: func(filer string) (auth.Credential, error) { return now().service(filer) },
+		Dialer:  func(transport string) (link.Dialer, error) { return plugins.Dialer(transport), nil },
+	}
+}
+
+func backendFiler(f config.Filer) backends.Filer {
+	return backends.Filer{
+		Name: f.Name, Addresses: f.Addresses, Transport: f.Transport,
+		Sign: f.RequireSigning, Encrypt: f.RequireEncryption, RDMATransforms: f.RDMATransforms,
+		Channels: f.Channels, Timeout: f.Timeout, Hold: f.Hold, ProbeInterval: f.ProbeInterval,
+	}
+}
+
+func backendShare(c *config.Config, s config.Share) backends.Share {
+	share := backends.Share{Name: s.Name, Path: s.Path, Remote: s.Share, Passthrough: s.Identity == "passthrough"}
+	if i := slices.IndexFunc(c.Filers, func(f config.Filer) bool { return f.Name == s.Filer }); i >= 0 {
+		share.Filer = new(backendFiler(c.Filers[i]))
+	}
+	return share
+}
+
+func serverShare(s config.Share, backend vfs.Backend) server.Share {
+	return server.Share{
+		Name: s.Name, Backend: backend, Users: s.Users, ReadOnly: s.ReadOnly, Encrypt: s.Encrypt, FreezeACLs: s.RefuseACLChanges,
+	}
+}
+
+func serverSettings(c *config.Config) server.Settings {
+	return server.Settings{
+		RequireSigning:    c.Server.RequireSigning,
+		RequireEncryption: c.Server.RequireEncryption,
+		RDMATransforms:    c.Server.RDMATransforms,
+		Limits: server.Limits{
+			Connections:           c.Limits.Connections,
+			ConnectionsPerAddress: c.Limits.ConnectionsPerAddress,
+			LoginBytes:            int(c.Limits.LoginBytes),
+			LoginTime:             c.Limits.LoginTime,
+			TransferSize:          int(c.Limits.TransferSize),
+			Compound:              c.Limits.Compound,
+			Credits:               c.Limits.Credits,
+			Sessions:              c.Limits.Sessions,
+			Trees:                 c.Limits.Trees,
+			Opens:                 c.Limits.Opens,
+			Locks:                 c.Limits.Locks,
+			Watches:               c.Limits.Watches,
+			Pending:               c.Limits.Pending,
+			ParkedOpens:           c.Limits.ParkedOpens,
+			StallTime:             c.Limits.StallTime,
+		},
+	}
+}
+
+func loginOptions(c *config.Config, log *slog.Logger) auth.ServerOptions {
+	options := auth.ServerOptions{Name: c.Server.Name, Keytab: c.Kerberos.Keytab, Krb5Config: c.Kerberos.Config, Log: log}
+	for _, user := range c.Users {
+		options.Users = append(options.Users, auth.User{Name: user.Name, NTHash: ntHash(user.Credentials)})
+	}
+	return options
+}

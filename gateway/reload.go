@@ -1,0 +1,181 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/smbdgw/smbdgw/config"
+	"github.com/smbdgw/smbdgw/gateway/internal/audit"
+	"github.com/smbdgw/smbdgw/gateway/internal/ipc"
+	"github.com/smbdgw/smbdgw/gateway/internal/metrics"
+	"github.com/smbdgw/smbdgw/gateway/internal/server"
+	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+var errStopping = errors.New("the gateway is stopping")
+
+// generation is one configuration with what was made from it. It never changes.
+type generation struct {
+	config   *config.Config
+	accounts accounts
+	settings server.Settings // its Shares are in the order of config.Shares
+}
+
+// Reload reads the configuration anew and applies all of it, or none. who names
+// the cause in the audit log.
+func (g *Gateway) Reload(ctx context.Context, who string) (warnings config.Problems, err error) {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	if g.stopping.Load() {
+		return nil, errStopping
+	}
+	c, err := g.options.Load()
+	if err == nil {
+		err = checkReloadable(g.current.Load().config, c)
+	}
+	if err == nil {
+		err = g.apply(ctx, c)
+	}
+	g.metrics.Reloaded(err)
+	g.trail.Admin("reload", "", who, err)
+	if err != nil {
+		g.log.Error("reload refused; nothing has changed", "error", err)
+		return nil, err
+	}
+	g.log.Info("reloaded", "users", len(c.Users), "shares", len(c.Shares))
+	return c.Warnings, nil
+}
+
+// checkReloadable refuses a change that only a restart can make.
+func checkReloadable(old, next *config.Config) error {
+	var problems config.Problems
+	for _, setting := range []struct {
+		key       string
+		old, next any
+	}{
+		{"admin.listen", old.Admin.Listen, next.Admin.Listen},
+		{"admin.socket", old.Admin.Socket, next.Admin.Socket},
+		{"state_dir", old.StateDir, next.StateDir},
+		{"plugin_dir", old.PluginDir, next.PluginDir},
+		{"log.format", old.Log.Format, next.Log.Format},
+		{"limits.registered_memory", old.Limits.RegisteredMemory, next.Limits.RegisteredMemory},
+		{"limits.plugin_freeze", old.Limits.PluginFreeze, next.Limits.PluginFreeze},
+	} {
+		if setting.old != setting.next {
+			problems = append(problems, config.Problem{
+				Source: "reload", Key: setting.key, Value: fmt.Sprint(setting.next),
+				Message:    "cannot change while the gateway runs",
+				Suggestion: fmt.Sprintf("restart it, or go back to %q", fmt.Sprint(setting.old)),
+			})
+		}
+	}
+	if problems != nil {
+		return problems
+	}
+	return nil
+}
+
+// apply puts a configuration in force, or changes nothing.
+func (g *Gateway) apply(ctx context.Context, c *config.Config) error {
+	// Opening the audit log anew is also how it is rotated.
+	auditFile, err := audit.OpenFile(c.AuditLog)
+	if err != nil {
+		return fmt.Errorf("audit_log: %w", err)
+	}
+	old, next := g.current.Load(), &generation{config: c, settings: serverSettings(c)}
+	g.deciding.Lock()
+	if err = g.prepare(next, old); err == nil {
+		err = g.supervisor.Apply(ctx, specs(c))
+	}
+	if err == nil {
+		g.current.Store(next)
+	}
+	g.deciding.Unlock()
+	if err != nil {
+		g.release(next)
+		auditFile.Close()
+		return err
+	}
+
+	// Nothing below can fail.
+	g.trail.Use(auditFile)
+	if g.options.Level != nil {
+		_ = g.options.Level.UnmarshalText([]byte(c.Log.Level)) // config admits only slog's names
+	}
+	for _, warning := range c.Warnings {
+		g.log.Warn("doubtful configuration", "problem", warning.String())
+	}
+	if old == nil {
+		g.server = server.New(server.Options{
+			GUID: g.guid, Log: g.log, Observer: metrics.Observer(g.metrics, g.trail), Interfaces: g.interfaces,
+		}, next.settings)
+		return nil
+	}
+	g.server.Apply(next.settings)
+	g.release(old)
+	return nil
+}
+
+// prepare opens what next names. Shares that have not changed get the backend
+// that they have now, so their clients notice nothing. old is nil at start-up.
+func (g *Gateway) prepare(next, old *generation) (err error) {
+	c := next.config
+	if next.accounts, err = newAccounts(c); err != nil {
+		return err
+	}
+	logins := loginOptions(c, g.log)
+	if old != nil {
+		logins.Previous, next.settings.IPC = old.settings.Auth, old.settings.IPC
+	}
+	if old == nil || old.config.Server.Name != c.Server.Name {
+		next.settings.IPC = ipc.New(ipc.Options{ServerName: c.Server.Name, Shares: g.sharesOf})
+	}
+	if next.settings.Auth, err = auth.NewServer(logins); err != nil {
+		return err
+	}
+	var failures []error
+	for _, share := range c.Shares {
+		backend, err := g.backends.Open(backendShare(c, share))
+		if err != nil {
+			failures = append(failures, fmt.Errorf("share %q: %w", share.Name, err))
+			continue
+		}
+		next.settings.Shares = append(next.settings.Shares, serverShare(share, backend))
+	}
+	return errors.Join(failures...)
+}
+
+func (g *Gateway) release(unused *generation) {
+	for _, share := range unused.settings.Shares {
+		g.backends.Release(share.Backend)
+	}
+}
+
+// accounts waits for a reload to be decided: a new filer is probed as soon as
+// it is opened, and must not be tried with the password of the old one.
+func (g *Gateway) accounts() accounts {
+	g.deciding.RLock()
+	defer g.deciding.RUnlock()
+	if now := g.current.Load(); now != nil {
+		return now.accounts
+	}
+	return nil // start-up has failed
+}
+
+// sharesOf lists the shares that a user may see.
+func (g *Gateway) sharesOf(user *auth.Identity) []ipc.Share {
+	now := g.current.Load()
+	var visible []ipc.Share
+	for i, share := range now.config.Shares {
+		if len(share.Users) == 0 || slices.ContainsFunc(share.Users, user.Matches) {
+			relay, _ := now.settings.Shares[i].Backend.(vfs.PipeOpener)
+			hidden := strings.HasSuffix(share.Name, "$")
+			visible = append(visible, ipc.Share{Name: share.Name, Comment: share.Comment, Hidden: hidden, Relay: relay})
+		}
+	}
+	return visible
+}

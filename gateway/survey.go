@@ -1,0 +1,55 @@
+package gateway
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/smbdgw/smbdgw/backends"
+	"github.com/smbdgw/smbdgw/config"
+	"github.com/smbdgw/smbdgw/gateway/internal/supervisor"
+)
+
+// Survey is what a machine and its filers have to offer.
+type Survey struct {
+	Devices map[string][]string // by transport: the names of its devices
+	Shares  map[string][]string // by filer: the disk shares that it lists
+	Errors  map[string]error    // by transport or filer: why it could not be asked
+}
+
+// Explore asks the transports of a configuration for their devices, and its
+// filers for their shares. It listens nowhere.
+func Explore(ctx context.Context, c *config.Config) (Survey, error) {
+	found := Survey{Devices: map[string][]string{}, Shares: map[string][]string{}, Errors: map[string]error{}}
+	known, err := newAccounts(c)
+	if err != nil {
+		return found, err
+	}
+	quiet := slog.New(slog.DiscardHandler)
+	plugins := supervisor.New(supervisorOptions(c, quiet))
+	defer plugins.Close()
+
+	var working []supervisor.Spec
+	for _, spec := range specs(c) {
+		spec.Listen = nil
+		if err := plugins.Apply(ctx, append(working, spec)); err != nil {
+			found.Errors[spec.Name] = err
+			continue
+		}
+		working = append(working, spec)
+	}
+	plugins.Refresh(ctx)
+	for _, t := range plugins.Status() {
+		for _, device := range t.Description.Devices {
+			found.Devices[t.Name] = append(found.Devices[t.Name], device.Name)
+		}
+	}
+
+	filers := backends.New(backendOptions(quiet, plugins, func() accounts { return known }))
+	defer filers.Close()
+	for _, filer := range c.Filers {
+		if found.Shares[filer.Name], err = filers.ListShares(ctx, backendFiler(filer)); err != nil {
+			found.Errors[filer.Name] = err
+		}
+	}
+	return found, nil
+}
