@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/smbdgw/smbdgw/backends/internal/local"
 	"github.com/smbdgw/smbdgw/backends/internal/smb"
 	"github.com/smbdgw/smbdgw/internal/auth"
 	"github.com/smbdgw/smbdgw/internal/link"
@@ -36,6 +37,7 @@ type Share struct {
 // Set is the backends of one gateway. It is safe for concurrent use.
 type Set struct {
 	options Options
+	host    *local.Host
 
 	mu     sync.Mutex
 	shares []*openShare
@@ -51,7 +53,7 @@ type openShare struct {
 
 // New returns an empty Set.
 func New(options Options) *Set {
-	return &Set{options: options}
+	return &Set{options: options, host: local.NewHost(options.Log)}
 }
 
 // Open returns a share's backend. It never dials, so a filer that is down stops
@@ -76,7 +78,11 @@ func (s *Set) Open(share Share) (vfs.Backend, error) {
 	if wanted.filer != nil {
 		wanted.backend = &smb.Share{Filer: wanted.filer.remote, Name: share.Remote, Passthrough: share.Passthrough}
 	} else {
-		return nil, fmt.Errorf("share %s: it names no filer", share.Name)
+		directory, err := s.host.OpenShare(local.Options{Name: share.Name, Path: share.Path})
+		if err != nil {
+			return nil, fmt.Errorf("share %s: %w", share.Name, err)
+		}
+		wanted.backend = directory
 	}
 	s.shares = append(s.shares, wanted)
 	return wanted.backend, nil
@@ -117,7 +123,7 @@ func (s *Set) Close() {
 }
 
 func (s *openShare) closeDirectory() {
-	if directory, ok := s.backend.(interface{ Close() error }); ok {
+	if directory, ok := s.backend.(*local.Share); ok {
 		_ = directory.Close() // it only gives descriptors back
 	}
 }

@@ -129,7 +129,7 @@ type screened struct {
 }
 
 func (s *screened) Read(p []byte) (int, error) {
-	if s.frame.Len() == 0 {
+	for s.frame.Len() == 0 {
 		if err := s.next(); err != nil {
 			_ = s.Close()
 			s.frame.Reset()
@@ -161,6 +161,9 @@ func (s *screened) next() error {
 	var h smb2.Header
 	if h.Decode(message) != nil || h.NextCommand != 0 {
 		return smb2.ErrMalformed
+	}
+	if h.Status == ntstatus.Pending {
+		s.frame.Reset() // go-smb2 wrongly wants an interim response signed
 	}
 	return nil
 }
