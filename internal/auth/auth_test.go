@@ -23,7 +23,7 @@ func must[T any](v T, err error) T {
 func serverWith(names ...string) *Server {
 	var o ServerOptions
 	for _, name := range names {
-		o.Users = append(o.Users, User{name, NTHash("secret")})
+		o.Users = append(o.Users, User{Name: name, NTHash: NTHash("secret")})
 	}
 	return must(NewServer(o))
 }
@@ -173,7 +173,7 @@ func TestSecretsDoNotPrint(t *testing.T) {
 	hash := [16]byte{201, 202, 203}
 	id := &Identity{Name: "render", Credential: NTLMCredential("render", "", hash)}
 	var out bytes.Buffer
-	for _, v := range []any{id, *id, id.Credential, User{"render", hash}, []User{{"render", hash}}} {
+	for _, v := range []any{id, *id, id.Credential, User{NTHash: hash}, []User{{NTHash: hash}}} {
 		fmt.Fprintf(&out, "%v %+v\n", v, v)
 		slog.New(slog.NewJSONHandler(&out, nil)).Info("login", "who", v)
 	}

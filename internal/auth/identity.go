@@ -24,6 +24,7 @@ var (
 // User is a user of the configuration.
 type User struct {
 	Name   string
+	Domain string   // the one to name at a filer, if any; a client may name any
 	NTHash [16]byte `json:"-"`
 }
 
@@ -36,7 +37,7 @@ func NTHash(password string) [16]byte { return ntlm.Hash(password) }
 // Fold returns the form that all spellings of one name share, whatever their letter case.
 func Fold(name string) string { return strings.ToLower(strings.ToUpper(name)) }
 
-// Identity is a user who has logged in. It never changes.
+// Identity is a user who has logged in. Its fields never change.
 type Identity struct {
 	Name       string     // as configured, or name@REALM
 	Domain     bool       // vouched for by a domain, not by the configuration
@@ -59,6 +60,20 @@ func (id *Identity) Matches(entry string) bool {
 		return same(id.Name) || same(id.SID) || slices.ContainsFunc(id.Groups, same)
 	}
 	return Fold(entry) == Fold(id.Name)
+}
+
+// Renew returns the identity of a session whose user has authenticated again. Those who hold the
+// old credential go on with the new ticket, so that delegation outlasts the first.
+func (id *Identity) Renew(fresh *Identity) *Identity {
+	old, wasKerberos := id.Credential.(kerberosCredential)
+	next, isKerberos := fresh.Credential.(kerberosCredential)
+	if !wasKerberos || !isKerberos || !id.Same(fresh) {
+		return fresh
+	}
+	old.client.Become(next.client)
+	renewed := *fresh
+	renewed.Credential = old
+	return &renewed
 }
 
 // Same reports whether two logins are by one user.

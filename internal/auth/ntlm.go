@@ -46,7 +46,7 @@ func (n *ntlmAcceptor) step(token []byte) (reply []byte, done *outcome, err erro
 	if err != nil {
 		return nil, nil, ntlmError(err)
 	}
-	id := &Identity{Name: user.Name, Credential: NTLMCredential(user.Name, "", user.NTHash)}
+	id := &Identity{Name: user.Name, Credential: NTLMCredential(user.Name, user.Domain, user.NTHash)}
 	return nil, &outcome{Result{id, session.Key}, session, session.Protected}, nil
 }
 

@@ -71,7 +71,7 @@ func NewAccount(o AccountOptions) (*Account, error) {
 }
 
 // Client returns a client that acts as the account itself.
-func (a *Account) Client() *Client { return &Client{account: a} }
+func (a *Account) Client() *Client { return newClient(a, nil) }
 
 // grantingTicket returns the account's TGT, and logs in if there is none to reuse.
 func (a *Account) grantingTicket(ctx context.Context) (*ticket, error) {

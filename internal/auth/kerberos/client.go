@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/oiweiwei/gokrb5.fork/v9/gssapi"
@@ -22,7 +23,22 @@ import (
 
 // Client logs in to filers as an account, or as a user who has delegated to it. It keeps its
 // tickets, so that it can reconnect while the KDC is down. It is safe for concurrent use.
-type Client struct {
+type Client struct{ role atomic.Pointer[role] }
+
+func newClient(account *Account, user *evidence) *Client {
+	c := new(Client)
+	c.role.Store(&role{account: account, user: user})
+	return c
+}
+
+// Become makes the client act as another does, from now on.
+func (c *Client) Become(other *Client) { c.role.Store(other.role.Load()) }
+
+// String returns the name under which the client logs in.
+func (c *Client) String() string { return c.role.Load().String() }
+
+// role is whom a client acts as, and the tickets that it has in that name.
+type role struct {
 	account *Account
 	user    *evidence // nil for the account itself
 
@@ -38,12 +54,11 @@ type evidence struct {
 	forwardable bool
 }
 
-// String returns the name under which the client logs in.
-func (c *Client) String() string {
-	if c.user != nil {
-		return c.user.name
+func (r *role) String() string {
+	if r.user != nil {
+		return r.user.name
 	}
-	return c.account.who.String()
+	return r.account.who.String()
 }
 
 // Attempt is a login that awaits the server's proof.
@@ -57,7 +72,7 @@ type Attempt struct {
 // Begin starts a login to the file service of a host.
 func (c *Client) Begin(ctx context.Context, host string) (attempt *Attempt, err error) {
 	defer contain(&err)
-	t, err := c.ticketFor(ctx, host)
+	t, err := c.role.Load().ticketFor(ctx, host)
 	if err != nil {
 		return nil, err
 	}
@@ -65,55 +80,55 @@ func (c *Client) Begin(ctx context.Context, host string) (attempt *Attempt, err 
 	return t.begin()
 }
 
-func (c *Client) ticketFor(ctx context.Context, host string) (*ticket, error) {
+func (r *role) ticketFor(ctx context.Context, host string) (*ticket, error) {
 	service := "cifs/" + strings.TrimSuffix(host, ".")
-	c.mu.Lock()
-	kept := c.tickets[service]
-	c.mu.Unlock()
+	r.mu.Lock()
+	kept := r.tickets[service]
+	r.mu.Unlock()
 	// A ticket that has just failed may be under a key that the filer has since changed.
 	if kept.lasts() && !kept.onTrial.Load() {
 		return kept, nil
 	}
-	t, err := c.fetch(ctx, service)
+	t, err := r.fetch(ctx, service)
 	if err != nil {
 		if kept != nil && time.Now().Before(kept.expires) && !errors.Is(err, ErrRefused) {
 			return kept, nil
 		}
-		return nil, c.explain(err, host)
+		return nil, r.explain(err, host)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.tickets == nil {
-		c.tickets = map[string]*ticket{}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.tickets == nil {
+		r.tickets = map[string]*ticket{}
 	}
-	c.tickets[service] = t
+	r.tickets[service] = t
 	return t, nil
 }
 
-func (c *Client) fetch(ctx context.Context, service string) (*ticket, error) {
-	if c.user == nil {
-		return c.account.serviceTicket(ctx, service, nil)
+func (r *role) fetch(ctx context.Context, service string) (*ticket, error) {
+	if r.user == nil {
+		return r.account.serviceTicket(ctx, service, nil)
 	}
-	if time.Now().After(c.user.expires) {
+	if time.Now().After(r.user.expires) {
 		return nil, refusal("the user's own ticket has expired")
 	}
-	return c.account.serviceTicket(ctx, service, &c.user.ticket)
+	return r.account.serviceTicket(ctx, service, &r.user.ticket)
 }
 
 // explain adds the likely cause to a KDC's terse refusal.
-func (c *Client) explain(err error, host string) error {
+func (r *role) explain(err error, host string) error {
 	_, notAddress := netip.ParseAddr(host)
 	var cause string
 	switch code := codeOf(err); {
 	case code == errorcode.KDC_ERR_S_PRINCIPAL_UNKNOWN && notAddress == nil:
 		cause = "Kerberos needs the filer's host name, not its address: "
-	case c.user != nil && forbidsDelegation(code) && !c.user.forwardable:
+	case r.user != nil && forbidsDelegation(code) && !r.user.forwardable:
 		cause = "the user cannot be delegated: their ticket is not forwardable " +
 			"(the account is sensitive or a protected user, or kinit ran without -f): "
-	case c.user != nil && forbidsDelegation(code):
-		cause = fmt.Sprintf("the user cannot be delegated: the domain does not let %s delegate to this filer: ", c.account.who)
+	case r.user != nil && forbidsDelegation(code):
+		cause = fmt.Sprintf("the user cannot be delegated: the domain does not let %s delegate to this filer: ", r.account.who)
 	}
-	return fmt.Errorf("no ticket for %s to cifs/%s: %s%w", c, host, cause, err)
+	return fmt.Errorf("no ticket for %s to cifs/%s: %s%w", r, host, cause, err)
 }
 
 func (t *ticket) begin() (*Attempt, error) {

@@ -44,6 +44,16 @@ func TestTicketsOutlastTheKDC(t *testing.T) {
 	}
 }
 
+func TestDelegationOutlastsTheFirstTicket(t *testing.T) {
+	s := must(NewService(writeFile(t, keytabOf(gatewayKey)), startKDC(t).config, nil))
+	first := must(s.Accept(forge().request())).Proxy
+	first.role.Load().user.expires = time.Now().Add(-time.Second)
+	_, err := first.Begin(t.Context(), "gateway")
+	wantError(t, err, ErrRefused, "expired")
+	first.Become(must(s.Accept(forge().request())).Proxy)
+	logIn(t, first, s)
+}
+
 func TestServerMustProveItself(t *testing.T) {
 	c, s := startKDC(t).client(t), service(t, nil, gatewayKey)
 	first, second := must(c.Begin(t.Context(), "gateway")), must(c.Begin(t.Context(), "gateway"))
@@ -61,7 +71,7 @@ func TestBadKDCs(t *testing.T) {
 	var recorded []byte
 	kdc := startKDC(t)
 	kdc.set(func(reply []byte) []byte { recorded = reply; return reply })
-	must(kdc.client(t).account.login(t.Context()))
+	must(kdc.client(t).role.Load().account.login(t.Context()))
 	for _, c := range []struct {
 		cause   string
 		lasting bool

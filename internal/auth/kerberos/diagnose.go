@@ -122,7 +122,7 @@ func (s *Service) checkService(ctx context.Context, account *Account, service st
 func (a *Account) checkDelegation(ctx context.Context, own *ticket, filer string) Finding {
 	check := "delegation to " + filer
 	user := &evidence{name: a.who.String(), ticket: own.sealed, expires: own.expires, forwardable: own.forwardable}
-	if _, err := (&Client{account: a, user: user}).ticketFor(ctx, filer); err != nil {
+	if _, err := (&role{account: a, user: user}).ticketFor(ctx, filer); err != nil {
 		return Finding{check, err.Error(),
 			fmt.Sprintf("name the filer by its host name, and add cifs/%s to msDS-AllowedToDelegateTo of %s", filer, a.who.name), true}
 	}

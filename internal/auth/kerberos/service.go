@@ -89,9 +89,9 @@ func (s *Service) Accept(token []byte) (login Login, err error) {
 		return login, err
 	}
 
-	login.Proxy = &Client{account: s.account(key), user: &evidence{
+	login.Proxy = newClient(s.account(key), &evidence{
 		name: login.Name, ticket: request.Ticket, expires: ticket.EndTime, forwardable: ticket.Flags.At(flags.Forwardable) == 1,
-	}}
+	})
 	login.Session = &Session{key: ticket.Key, sequence: uint32(proof.SeqNumber)}
 	if len(proof.SubKey.KeyValue) > 0 {
 		login.Session.key = proof.SubKey

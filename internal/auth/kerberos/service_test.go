@@ -35,8 +35,8 @@ func TestLoginTakesTheUserFromThePAC(t *testing.T) {
 		f.key, f.pacs[0] = key, signedPAC(logonInfo("alice", 1104), "ALICE", f.ticket.AuthTime, key)
 		login := must(s.Accept(f.request()))
 		want := User{"alice@EXAMPLE.TEST", "S-1-5-21-7-1104", []string{"S-1-5-21-7-2000", "S-1-5-21-7-513"}, f.ticket.EndTime}
-		if !reflect.DeepEqual(login.User, want) || login.Proxy.account.who.name != "GATEWAY$" {
-			t.Errorf("got %+v through %v", login.User, login.Proxy.account.who)
+		if !reflect.DeepEqual(login.User, want) || login.Proxy.role.Load().account.who.name != "GATEWAY$" {
+			t.Errorf("got %+v through %v", login.User, login.Proxy.role.Load().account.who)
 		}
 	}
 	f := forge()
