@@ -37,7 +37,9 @@ type secondOpinion struct {
 	session *gosmb2.Session
 }
 
-func dialSecondOpinion(ctx context.Context, address string, account ntlmAccount) (*secondOpinion, error) {
+// dialSecondOpinion logs in. Requiring signatures also refuses a guest's session,
+// but makes go-smb2 refuse interim responses, which pipes bring.
+func dialSecondOpinion(ctx context.Context, address string, account ntlmAccount, requireSigning bool) (*secondOpinion, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
@@ -46,7 +48,7 @@ func dialSecondOpinion(ctx context.Context, address string, account ntlmAccount)
 	v.host, _, _ = net.SplitHostPort(address)
 	user, domain, hash := account.NTLM()
 	dialer := gosmb2.Dialer{Initiator: &gosmb2.NTLMInitiator{User: user, Domain: domain, Hash: hash[:]}}
-	dialer.Negotiator.RequireMessageSigning = true // which also refuses a guest's session
+	dialer.Negotiator.RequireMessageSigning = requireSigning
 	err = v.call(ctx, func() (err error) {
 		v.session, err = dialer.DialContext(ctx, v.conn)
 		return err
@@ -105,7 +107,7 @@ func (f *Filer) ListShares(ctx context.Context) (names []string, err error) {
 		return nil, errors.New("shares can be listed only over TCP, with a password")
 	}
 	err = f.eachAddress(ctx, "", func(ctx context.Context, address string) error {
-		v, err := dialSecondOpinion(ctx, address, secret)
+		v, err := dialSecondOpinion(ctx, address, secret, false)
 		if err != nil {
 			return err
 		}
@@ -129,7 +131,7 @@ type screened struct {
 }
 
 func (s *screened) Read(p []byte) (int, error) {
-	for s.frame.Len() == 0 {
+	if s.frame.Len() == 0 {
 		if err := s.next(); err != nil {
 			_ = s.Close()
 			s.frame.Reset()
@@ -161,9 +163,6 @@ func (s *screened) next() error {
 	var h smb2.Header
 	if h.Decode(message) != nil || h.NextCommand != 0 {
 		return smb2.ErrMalformed
-	}
-	if h.Status == ntstatus.Pending {
-		s.frame.Reset() // go-smb2 wrongly wants an interim response signed
 	}
 	return nil
 }

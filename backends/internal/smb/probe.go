@@ -48,7 +48,7 @@ type visit interface {
 func (f *Filer) visit(ctx context.Context, account auth.Credential) (v visit, address string, err error) {
 	err = f.eachAddress(ctx, "", func(ctx context.Context, at string) (err error) {
 		if secret, ok := account.(ntlmAccount); ok && f.config.Dialer == nil && !f.seals.Load() {
-			v, err = dialSecondOpinion(ctx, at, secret)
+			v, err = dialSecondOpinion(ctx, at, secret, true)
 		} else {
 			v, err = f.dialOwn(ctx, at, account)
 		}
