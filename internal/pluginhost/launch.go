@@ -102,6 +102,7 @@ func (p *Process) connect(handover *os.File) error {
 		Logger:           hclog.NewNullLogger(),
 		SyncStdout:       p.child.log.stream(),
 		SyncStderr:       p.child.log.stream(),
+		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: socketParent()},
 		GRPCDialOptions:  []grpc.DialOption{grpc.WithStatsHandler(&p.controlBytes)},
 		RunnerFunc: func(_ hclog.Logger, spec *exec.Cmd, dir string) (runner.Runner, error) {
 			socketDir = dir
@@ -132,6 +133,15 @@ func (p *Process) connect(handover *os.File) error {
 	}
 	p.control = service.(pb.ControlClient)
 	return nil
+}
+
+// socketParent returns a temporary directory that leaves room for go-plugin's
+// names within the 108 bytes of a socket's address.
+func socketParent() string {
+	if dir := os.TempDir(); len(dir) <= 60 {
+		return dir
+	}
+	return "/tmp"
 }
 
 func (p *Process) open() (err error) {

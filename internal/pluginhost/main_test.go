@@ -8,8 +8,10 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
+	"unsafe"
 
 	"go.uber.org/goleak"
 
@@ -139,4 +141,15 @@ func descriptors(t testing.TB) int {
 	all, err := os.ReadDir("/proc/self/fd")
 	check(t, err)
 	return len(all)
+}
+
+// resident returns how much of a shared mapping occupies memory.
+func resident(t testing.TB, memory []byte) int {
+	pages := make([]byte, len(memory)/os.Getpagesize())
+	_, _, errno := syscall.Syscall(syscall.SYS_MINCORE,
+		uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)), uintptr(unsafe.Pointer(&pages[0])))
+	if errno != 0 {
+		t.Fatal(errno)
+	}
+	return bytes.Count(pages, []byte{1}) * os.Getpagesize()
 }

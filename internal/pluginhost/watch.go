@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"time"
 
 	"github.com/smbdgw/smbdgw/internal/pluginwire/pb"
@@ -44,7 +46,7 @@ func (p *Process) watch() {
 			missed = 0
 			ask <- struct{}{}
 		default:
-			if missed++; missed >= starvedBeats || missed >= freezeBeats && !starved(p.PID()) {
+			if missed++; frozen(missed, threadStates(p.PID()), schedulingDelay() > interval/20) {
 				p.fail(fmt.Errorf("it froze: no heartbeat for %v", time.Duration(missed)*interval))
 			}
 		}
@@ -73,22 +75,34 @@ func (p *Process) heartbeat(ask <-chan struct{}, answered chan<- struct{}) {
 	}
 }
 
-// starved reports whether a silent process is waiting for a CPU or for a page,
-// as on an overloaded machine, rather than stopped or asleep.
-func starved(pid int) bool {
+// frozen judges a program that has missed so many heartbeats. On an overloaded
+// machine it may only be waiting for a CPU or a page, or the gateway may be too
+// busy to read its answer; killing it would add to the load.
+func frozen(missed int, threadStates string, gatewayLags bool) bool {
+	stopped, waiting := strings.ContainsAny(threadStates, "Tt"), strings.ContainsAny(threadStates, "RD")
+	if !stopped && (waiting || gatewayLags) {
+		return missed >= starvedBeats
+	}
+	return missed >= freezeBeats
+}
+
+// threadStates returns a letter for each thread, as in proc_pid_stat(5).
+func threadStates(pid int) string {
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
-	waiting := false
+	var states []byte
 	for _, path := range threads {
 		stat, _ := os.ReadFile(path)
 		// The state follows the name, which may hold parentheses itself.
 		if at := bytes.LastIndexByte(stat, ')') + 2; at > 1 && at < len(stat) {
-			switch stat[at] {
-			case 'T', 't':
-				return false
-			case 'R', 'D':
-				waiting = true
-			}
+			states = append(states, stat[at])
 		}
 	}
-	return waiting
+	return string(states)
+}
+
+// schedulingDelay returns how long a goroutine now waits for its turn.
+func schedulingDelay() time.Duration {
+	start := time.Now()
+	runtime.Gosched()
+	return time.Since(start)
 }

@@ -47,7 +47,9 @@ func newCarrier(conn Conn, calls *pluginwire.Socket, rings pluginwire.Rings, buf
 
 // run carries the connection until either side ends it.
 func (c *carrier) run() {
+	c.pumpWatch.begin()
 	c.conn.Start(c)
+	c.pumpWatch.end()
 	pumped := make(chan struct{})
 	go func() {
 		defer close(pumped)

@@ -1,0 +1,108 @@
+package transport
+
+import (
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/internal/pluginwire"
+	"github.com/smbdgw/smbdgw/internal/shm"
+)
+
+// strict is a Conn that checks what the contract promises of each Op.
+type strict struct {
+	Conn
+	t    *testing.T
+	host Host
+	ops  int
+}
+
+func (*strict) Info() ConnInfo    { return ConnInfo{MaxSend: 1000, MaxReceive: 1000} }
+func (s *strict) Start(host Host) { s.host = host }
+func (*strict) Close() error      { return nil }
+
+func (s *strict) Submit(ops []Op) {
+	for _, op := range ops {
+		remote := 0
+		for _, d := range op.Remote {
+			remote += int(d.Length)
+		}
+		if op.ID >= MaxPending || len(op.Message) > 1000 || remote != len(op.Local.Bytes) ||
+			(len(op.Message) == 0) != (op.Kind == OpRead) || (remote == 0) != (op.Kind == OpSend) ||
+			slices.ContainsFunc(op.Remote, func(d Descriptor) bool { return d.Length == 0 }) {
+			s.t.Errorf("got %+v", op)
+		}
+		s.ops++
+		s.host.Complete([]OpID{op.ID})
+	}
+}
+
+// carry has a carrier read these submissions from a gateway that then closes,
+// and returns how many operations came of them.
+func carry(t *testing.T, submissions []byte) int {
+	check := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	gateway, fd, err := pluginwire.SocketPair()
+	check(err)
+	calls, err := pluginwire.OpenSocket(fd)
+	check(err)
+	defer calls.Close()
+	theirs, err := pluginwire.CreateRings(gateway)
+	check(err)
+	defer shm.Unmap(theirs.Memory)
+	defer pluginwire.CloseAll([]int{int(theirs.PluginBell), int(theirs.MessageBell), int(theirs.CompletionBell)})
+	ours, err := pluginwire.ReceiveRings(calls)
+	check(err)
+	memory, fd, err := shm.Create("step", 4096)
+	check(err)
+	unix.Close(fd)
+
+	w := theirs.Submissions.Writer(theirs.PluginBell)
+	_, err = w.Write(submissions)
+	check(err)
+	w.Publish()
+	gateway.Close()
+	conn := &strict{t: t}
+	c := newCarrier(conn, calls, ours, &bufferPool{})
+	defer c.release()
+	c.steps[0].Store(&step{memory: memory})
+	c.run()
+	return conn.ops
+}
+
+func transfer(local pluginwire.Extent, remote uint32) []byte {
+	return pluginwire.Descriptor{Length: remote}.Append(pluginwire.Submission{Descriptors: 1, Local: local}.Append(nil))
+}
+
+var (
+	goodSend = append(pluginwire.Submission{MessageSize: 2}.Append(nil), "hi"...)
+	goodRead = transfer(pluginwire.Extent{Offset: 96, Length: 4000}, 4000)
+)
+
+func TestOnlySoundSubmissionsBecomeOperations(t *testing.T) {
+	if n := carry(t, slices.Concat(goodSend, goodRead)); n != 2 {
+		t.Errorf("%d of 2 got through", n)
+	}
+	for name, bad := range map[string][]byte{
+		"empty":           pluginwire.Submission{}.Append(nil),
+		"too long":        append(pluginwire.Submission{MessageSize: 1001}.Append(nil), make([]byte, 1001)...),
+		"cut short":       goodSend[:len(goodSend)-1],
+		"past its step":   transfer(pluginwire.Extent{Offset: 97, Length: 4000}, 4000),
+		"wrapping around": transfer(pluginwire.Extent{Offset: 1<<32 - 1, Length: 2}, 2),
+		"in no step":      transfer(pluginwire.Extent{Step: 200, Length: 1}, 1),
+		"unequal":         transfer(pluginwire.Extent{Length: 2}, 1),
+	} {
+		if carry(t, bad) != 0 {
+			t.Errorf("a submission that is %s got through", name)
+		}
+	}
+}
+
+func FuzzSubmissions(f *testing.F) {
+	f.Add(slices.Concat(goodSend, goodRead, goodSend))
+	f.Fuzz(func(t *testing.T, submissions []byte) { carry(t, submissions) })
+}
