@@ -49,7 +49,7 @@ func newCarrier(conn Conn, calls *pluginwire.Socket, rings pluginwire.Rings, buf
 func (c *carrier) run() {
 	c.pumpWatch.begin()
 	c.conn.Start(c)
-	c.pumpWatch.end()
+	c.endTurn(&c.pumpWatch)
 	pumped := make(chan struct{})
 	go func() {
 		defer close(pumped)
@@ -59,6 +59,7 @@ func (c *carrier) run() {
 	c.answerCalls()
 
 	if last := c.last.Load(); last != nil {
+		c.inbox.publish()
 		_ = c.calls.Send(last.Append(nil)) // the gateway may have left too
 	} else {
 		c.pump.finish()
@@ -106,6 +107,10 @@ func (c *carrier) Closed(cause error) {
 // Deliver implements Host.
 func (c *carrier) Deliver(piece []byte, remaining int) int {
 	n, err := c.inbox.deliver(piece, remaining)
+	// The end of a turn publishes too, so that a batch costs one wake-up.
+	if !c.loopWatch.busy() && !c.pumpWatch.busy() {
+		c.inbox.publish()
+	}
 	if err != nil {
 		c.Closed(err)
 	}
@@ -123,7 +128,12 @@ func (c *carrier) Complete(ids []OpID) {
 func (c *carrier) Busy() { c.loopWatch.begin() }
 
 // Idle implements Host.
-func (c *carrier) Idle() { c.loopWatch.end() }
+func (c *carrier) Idle() { c.endTurn(&c.loopWatch) }
+
+func (c *carrier) endTurn(w *watch) {
+	w.end()
+	c.inbox.publish()
+}
 
 // buffer returns the memory that an extent names.
 func (c *carrier) buffer(e pluginwire.Extent) (Buffer, error) {

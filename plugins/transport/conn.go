@@ -76,6 +76,7 @@ type Host interface {
 	// Busy and Idle bracket each turn of the connection's data loop, and are
 	// how the heartbeat knows that it turns: the gateway replaces a program in
 	// which one turn lasts for seconds. Never wait for the peer between them.
+	// What a turn delivers reaches the gateway at its end, with one wake-up.
 	// Submit and Resume are watched in the same way without them.
 	Busy()
 	Idle()

@@ -119,6 +119,8 @@ type watch struct {
 func (w *watch) begin() { w.begun.Add(1) }
 func (w *watch) end()   { w.ended.Add(1) }
 
+func (w *watch) busy() bool { return w.begun.Load() != w.ended.Load() }
+
 // beat returns how many heartbeats in a row have found the same work going on.
 func (w *watch) beat() uint32 {
 	ended := w.ended.Load()

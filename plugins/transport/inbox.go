@@ -19,9 +19,10 @@ const (
 
 // inbox writes received messages to the gateway.
 type inbox struct {
-	pumpBell   shm.Bell
-	maxReceive int
-	stalled    atomic.Bool // a delivery fell short, and Resume is owed
+	pumpBell    shm.Bell
+	maxReceive  int
+	stalled     atomic.Bool // a delivery fell short, and Resume is owed
+	unpublished atomic.Bool
 
 	mu        sync.Mutex
 	ring      shm.Writer
@@ -61,14 +62,25 @@ func (b *inbox) deliver(piece []byte, remaining int) (int, error) {
 	}
 	n, err := b.ring.Write(piece)
 	b.left = size - n
-	b.ring.Publish()
+	b.unpublished.Store(true)
 	if n < len(piece) {
 		b.stall()
 	}
 	return n, err
 }
 
+// publish shows the gateway what has been delivered, and wakes it.
+func (b *inbox) publish() {
+	if b.unpublished.Load() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.unpublished.Store(false)
+		b.ring.Publish()
+	}
+}
+
 func (b *inbox) stall() {
+	b.ring.Publish()
 	b.stalled.Store(true)
 	if !b.ring.Arm(resumeRoom) {
 		b.pumpBell.Ring()

@@ -132,7 +132,7 @@ func (p *pump) flush() {
 	if c.inbox.resume() {
 		c.conn.Resume()
 	}
-	c.pumpWatch.end()
+	c.endTurn(&c.pumpWatch)
 }
 
 func (p *pump) sleep() error {
