@@ -133,7 +133,8 @@ func (g *Guest) Try(script string) (string, error) {
 		return "", err
 	}
 	defer conn.Close()
-	if _, err := fmt.Fprintf(conn, "bash -euo pipefail -c %s </dev/null 2>&1; printf %s $?; exit\n", quote(script), quote(trailer+"%d")); err != nil {
+	// nc leaves SIGCHLD ignored, and mount could then not wait for its helper.
+	if _, err := fmt.Fprintf(conn, "env --default-signal bash -euo pipefail -c %s </dev/null 2>&1; printf %s $?; exit\n", quote(script), quote(trailer+"%d")); err != nil {
 		return "", err
 	}
 	var answer strings.Builder
