@@ -106,10 +106,7 @@ func (l *listing) fill(p *place, q smb2.Listing) ([]byte, error) {
 			}
 			return nil, err
 		}
-		shown := name
-		if name != "." && name != ".." && !names.Valid(name) {
-			shown = names.Short(name) // the only name that a client can open it by
-		}
+		shown := shownName(name)
 		if hidden(name) || !l.pattern.Match(shown) {
 			continue
 		}
@@ -132,6 +129,14 @@ func (l *listing) fill(p *place, q smb2.Listing) ([]byte, error) {
 			return fit(list.w, q.MaxOutput)
 		}
 	}
+}
+
+// shownName gives a file whose name Windows forbids its alias, which a client can open.
+func shownName(name string) string {
+	if name == "." || name == ".." || names.Valid(name) {
+		return name
+	}
+	return names.Short(name)
 }
 
 // describeEntry reports false for a name that has gone, or that cannot be opened by its nature.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/smbdgw/smbdgw/backends/internal/local/dirindex"
 	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
 	"github.com/smbdgw/smbdgw/backends/internal/local/names"
+	"github.com/smbdgw/smbdgw/backends/internal/local/outside"
 )
 
 var errServedElsewhere = errors.New("another gateway is serving it")
@@ -28,6 +30,9 @@ type root struct {
 	xattrs bool   // its file system has user attributes
 	index  *dirindex.Index
 	users  int // shares and trees; guarded by Host.mu
+
+	monitor     outside.Monitor
+	warnedBlind atomic.Bool // that the monitor does not work here
 
 	// Whoever looks a name up in order to act on it holds its stripe, and tree
 	// for reading. A directory is renamed with tree held for writing.
@@ -92,6 +97,7 @@ func (h *Host) releaseRoot(r *root) {
 	if r.users--; r.users == 0 {
 		delete(h.roots, r.id)
 		r.index.Close()
+		r.monitor.Close()
 		// A child process that is just being started shares the descriptor, and so the lock.
 		_ = unix.Flock(r.fd, unix.LOCK_UN)
 		unix.Close(r.fd)

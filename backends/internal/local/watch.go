@@ -2,13 +2,18 @@ package local
 
 import (
 	"github.com/smbdgw/smbdgw/backends/internal/local/notify"
+	"github.com/smbdgw/smbdgw/backends/internal/local/outside"
 	"github.com/smbdgw/smbdgw/internal/fscc"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/vfs"
 )
 
-type watch struct{ *notify.Watcher }
+// A watch hears of the gateway's changes from the hub, and of others from the kernel.
+type watch struct {
+	*notify.Watcher
+	stopOutside func() // nil if the kernel will not tell
+}
 
 func (f *file) Watch(call vfs.Call, request smb2.Watch) ([]byte, error) {
 	switch {
@@ -16,21 +21,61 @@ func (f *file) Watch(call vfs.Call, request smb2.Watch) ([]byte, error) {
 		return nil, ntstatus.InvalidParameter
 	case !f.may(fscc.ListDirectory):
 		return nil, ntstatus.AccessDenied
-	case f.open.DeletePending():
+	}
+	w := f.watching(request)
+	if f.open.DeletePending() {
 		return nil, ntstatus.DeletePending
 	}
-	f.cursor.Lock()
-	if f.cursor.watch == nil {
-		key, _ := f.open.Name()
-		f.cursor.watch = &watch{f.host.changes.Watch(key, request)}
-	}
-	w := f.cursor.watch
-	f.cursor.Unlock()
 	return w.Next(call, request.MaxOutput)
 }
 
-func (f *file) stopWatching() {
-	if w := f.cursor.watch; w != nil {
-		w.Close()
+func (f *file) watching(first smb2.Watch) *watch {
+	f.enter()
+	defer f.leave()
+	f.cursor.Lock()
+	defer f.cursor.Unlock()
+	if f.cursor.watch != nil {
+		return f.cursor.watch
 	}
+	key, _ := f.open.Name()
+	w := &watch{Watcher: f.host.changes.Watch(key, first)}
+	var err error
+	if w.stopOutside, err = f.root.monitor.Watch(f.fd, w.hear); err != nil && !f.root.warnedBlind.Swap(true) {
+		f.host.log.Warn("clients will not be told of changes made outside the gateway", "share", f.options.Name, "error", err)
+	}
+	f.cursor.watch = w
+	return w
+}
+
+func (w *watch) hear(e outside.Event) {
+	name, kind := shownName(e.Name), nameChange(e.Kinds&outside.Directory != 0)
+	switch added, removed := e.Kinds&outside.Added != 0, e.Kinds&outside.Removed != 0; {
+	case hidden(e.Name):
+		return
+	case added && removed, e.Kinds&outside.Overflow != 0: // only a listing can tell what came last
+		w.Lost()
+		return
+	case removed:
+		w.Report(kind, notify.Removed, name)
+		return
+	case added:
+		w.Report(kind, notify.Added, name)
+	}
+	if e.Kinds&outside.Written != 0 {
+		w.Report(fscc.ChangeSize|fscc.ChangeLastWrite, notify.Modified, name)
+	}
+	if e.Kinds&outside.Touched != 0 {
+		w.Report(fscc.ChangeAttributes|fscc.ChangeLastWrite|fscc.ChangeLastAccess, notify.Modified, name)
+	}
+}
+
+func (f *file) stopWatching() {
+	w := f.cursor.watch
+	if w == nil {
+		return
+	}
+	if w.stopOutside != nil {
+		w.stopOutside()
+	}
+	w.Close()
 }

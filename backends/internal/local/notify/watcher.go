@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"path"
 	"slices"
 
 	"github.com/smbdgw/smbdgw/internal/fscc"
@@ -77,6 +78,16 @@ func (w *Watcher) Next(call vfs.Call, room uint32) ([]byte, error) {
 		return nil, ntstatus.Cancelled
 	}
 	return mine.records, mine.err
+}
+
+// Report tells this watcher alone of a change to a name in its directory.
+func (w *Watcher) Report(kinds fscc.ChangeFilter, action Action, name string) {
+	w.hub.mu.Lock()
+	defer w.hub.mu.Unlock()
+	if w.filter&kinds != 0 {
+		w.collect(Change{Action: action, Path: path.Join(w.dir, name)})
+		w.deliver()
+	}
 }
 
 // Lost tells the watcher that it has missed changes.

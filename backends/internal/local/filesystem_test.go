@@ -1,0 +1,89 @@
+package local
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	bt "github.com/smbdgw/smbdgw/backends/internal/backendtest"
+	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/secdesc"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+func mount(t *testing.T, kind, options string) string {
+	dir := t.TempDir()
+	bt.Want(t, unix.Mount(kind, dir, kind, 0, options), nil)
+	t.Cleanup(func() { bt.Want(t, unix.Unmount(dir, 0), nil) })
+	return dir
+}
+
+func TestAFullDisk(t *testing.T) {
+	if !harness.PrivateNetwork(t) {
+		return
+	}
+	c, large := attach(t, mount(t, "tmpfs", "size=256k")), strings.Repeat("x", 1<<20)
+	c.Put("kept", "data")
+	f := c.Open("large", bt.With(fscc.DeleteOnClose))
+	bt.Want(t, f.TryWrite(0, large), ntstatus.DiskFull)
+	_, err := c.Open("copy").Copy(c.Call, fscc.CopyChunkWrite, f.File, []smb2.Chunk{{Length: 64 << 10}})
+	bt.Want(t, err, ntstatus.DiskFull)
+	bt.Want(t, f.TrySet(fscc.FileAllocation, []byte{0, 0, 0, 1, 0, 0, 0, 0}), ntstatus.DiskFull)
+	f.Done()
+	c.Put("after", "room again")
+	bt.Equal(t, "content", c.Get("kept"), "data")
+}
+
+func TestAFileSystemWithoutAttributes(t *testing.T) {
+	if !harness.PrivateNetwork(t) {
+		return
+	}
+	c := attach(t, mount(t, "ramfs", ""))
+	c.Put("file", "old")
+	bt.Want(t, c.Try("FILE", fscc.Overwrite), nil)
+	f := c.Open("file")
+	f.SetBasic(fscc.Stat{Created: 1 << 57, Written: 1 << 57, Attributes: fscc.AttrArchive})
+	bt.Equal(t, "write time", f.Stat().Written, 1<<57)
+
+	acl := (&secdesc.Descriptor{Control: secdesc.DACLPresent, DACL: secdesc.NewACL()}).Append(nil)
+	bt.Want(t, c.Try("file:stream", fscc.OpenIf), ntstatus.ObjectNameInvalid)
+	bt.Want(t, f.TrySet(fscc.FileFullEA, []byte("\x00\x00\x00\x00\x00\x01\x01\x00N\x00v")), ntstatus.EAsNotSupported)
+	bt.Want(t, c.Try("private", fscc.Create, func(r *vfs.OpenRequest) { r.SecurityDescriptor = acl }), ntstatus.NotSupported)
+	bt.Equal(t, "listing", listed(c.Directory("")), "file")
+}
+
+func TestLinuxPermissionsStillCount(t *testing.T) {
+	dir := t.TempDir()
+	if os.Geteuid() == 0 {
+		// Calls run on the caller's thread. This one is never unlocked, and so ends with the test.
+		const nobody = 65534
+		bt.Want(t, os.Chmod(filepath.Dir(dir), 0o755), nil)
+		bt.Want(t, os.Chown(dir, nobody, nobody), nil)
+		runtime.LockOSThread()
+		bt.Want(t, unix.Setfsuid(nobody), nil)
+		t.Cleanup(func() { bt.Want(t, unix.Setfsuid(0), nil) })
+	}
+	c := attach(t, dir)
+	c.Directory("frozen").Done()
+	for _, name := range []string{"closed", "readable", `frozen\file`} {
+		c.Put(name, "data")
+	}
+	for name, mode := range map[string]os.FileMode{"closed": 0, "readable": 0o444, "frozen": 0o555} {
+		bt.Want(t, os.Chmod(filepath.Join(dir, name), mode), nil)
+	}
+	defer func() { bt.Want(t, os.Chmod(filepath.Join(dir, "frozen"), 0o755), nil) }()
+
+	bt.Equal(t, "listing", listed(c.Directory("")), "closed frozen readable")
+	bt.Equal(t, "size", c.Open("closed", bt.Access(fscc.ReadAttributes)).Stat().Size, 4)
+	bt.Want(t, c.Try("closed", fscc.Open, bt.Access(fscc.ReadData)), ntstatus.AccessDenied)
+	bt.Want(t, c.Try("readable", fscc.Open), ntstatus.AccessDenied)
+	bt.Want(t, c.Open("readable", bt.Access(fscc.MaximumAllowed)).TryWrite(0, "x"), ntstatus.AccessDenied)
+	bt.Want(t, c.Open(`frozen\file`).TrySet(fscc.FileDisposition, []byte{1}), ntstatus.AccessDenied)
+}

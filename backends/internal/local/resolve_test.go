@@ -1,0 +1,120 @@
+package local
+
+import (
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	bt "github.com/smbdgw/smbdgw/backends/internal/backendtest"
+	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
+	"github.com/smbdgw/smbdgw/backends/internal/local/names"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+)
+
+// withNeighbour makes a share's directory beside one that must stay unread and unchanged.
+func withNeighbour(t *testing.T) (dir, neighbour string) {
+	base := t.TempDir()
+	dir, neighbour = filepath.Join(base, "share"), filepath.Join(base, "private")
+	bt.Want(t, os.Mkdir(dir, 0o755), nil)
+	bt.Want(t, os.Mkdir(neighbour, 0o755), nil)
+	bt.Want(t, os.WriteFile(filepath.Join(neighbour, "secret"), []byte("secret"), 0o644), nil)
+	t.Cleanup(func() {
+		entries, _ := os.ReadDir(neighbour)
+		content, _ := os.ReadFile(filepath.Join(neighbour, "secret"))
+		if len(entries) != 1 || string(content) != "secret" {
+			t.Errorf("outside the share there is now %v, with %q", entries, content)
+		}
+	})
+	return dir, neighbour
+}
+
+func TestNothingLeadsOutOfTheRoot(t *testing.T) {
+	dir, neighbour := withNeighbour(t)
+	for link, target := range map[string]string{
+		"absolute": neighbour, "relative": "../private", "file": "../private/secret", "dangling": "../private/new",
+		"loop": "loop", meta.DepotName: "../private",
+	} {
+		bt.Want(t, os.Symlink(target, filepath.Join(dir, link)), nil)
+	}
+	c := attach(t, dir)
+	f := c.Open("mine")
+	for _, name := range []string{
+		`..\private\secret`, `../private/secret`, `mine\..\..\private\secret`, `mine:..\..\private\secret`, neighbour + "/secret",
+		`absolute\secret`, `RELATIVE\secret`, `relative\new`, `file`, `file:stream`, `dangling`, `loop`, `.SMBDGW\secret`,
+	} {
+		if c.Try(name, fscc.Open) == nil || c.Try(name, fscc.OverwriteIf) == nil {
+			t.Errorf("%s was opened", name)
+		}
+		if f.TryRename(name, true) == nil || f.TrySet(fscc.FileLink, fscc.Rename{Target: name, Replace: true}.Append(nil)) == nil {
+			t.Errorf("%s was made", name)
+		}
+	}
+	if c.Open("mine:large").TryWrite(1<<20, "x") == nil {
+		t.Error("a stream was stored through a link")
+	}
+	bt.Equal(t, "listing", listed(c.Directory("")), "mine")
+}
+
+func TestARacingSwapDoesNotLeadOut(t *testing.T) {
+	dir, _ := withNeighbour(t)
+	sub, link := filepath.Join(dir, "sub"), filepath.Join(dir, "link")
+	bt.Want(t, os.Mkdir(sub, 0o755), nil)
+	bt.Want(t, os.Symlink("../private", link), nil)
+	c := attach(t, dir)
+	var stop atomic.Bool
+	var swapper sync.WaitGroup
+	swapper.Go(func() {
+		for !stop.Load() {
+			if err := unix.Renameat2(unix.AT_FDCWD, sub, unix.AT_FDCWD, link, unix.RENAME_EXCHANGE); err != nil {
+				t.Error(err)
+				return
+			}
+		}
+	})
+	for range 500 {
+		if err := c.Try(`sub\secret`, fscc.OverwriteIf); err != nil && ntstatus.Of(err) != ntstatus.ObjectPathNotFound {
+			t.Error(err)
+		}
+	}
+	stop.Store(true)
+	swapper.Wait()
+}
+
+func TestLinksWithinTheRootAreFollowed(t *testing.T) {
+	dir := t.TempDir()
+	c := attach(t, dir)
+	c.Directory("real").Done()
+	c.Put(`real\file`, "content")
+	bt.Want(t, os.Symlink("real", filepath.Join(dir, "Alias")), nil)
+	bt.Want(t, os.Symlink("../real/file", filepath.Join(dir, "real", "link")), nil)
+	bt.Equal(t, "content", c.Get(`alias\LINK`), "content")
+	bt.Want(t, c.Try(`real\link`, fscc.Open, bt.With(fscc.DeleteOnClose)), nil)
+	bt.Equal(t, "listing", listed(c.Directory("alias")), "file")
+}
+
+func TestWhatOnlyLinuxCanName(t *testing.T) {
+	dir := t.TempDir()
+	bt.Want(t, os.WriteFile(filepath.Join(dir, "12:30?.log"), []byte("content"), 0o644), nil)
+	bt.Want(t, unix.Mkfifo(filepath.Join(dir, "fifo"), 0o644), nil)
+	c := attach(t, dir)
+	alias := names.Short("12:30?.log")
+	bt.Equal(t, "listing", listed(c.Directory("")), alias)
+	bt.Equal(t, "content", c.Get(alias), "content")
+	bt.Want(t, c.Try("fifo", fscc.Open), ntstatus.AccessDenied)
+}
+
+func TestAFileReplacedBehindOurBackIsSpared(t *testing.T) {
+	dir := t.TempDir()
+	c := attach(t, dir)
+	f := c.Open("file", bt.With(fscc.DeleteOnClose))
+	bt.Want(t, os.WriteFile(filepath.Join(dir, "new"), []byte("new"), 0o644), nil)
+	bt.Want(t, os.Rename(filepath.Join(dir, "new"), filepath.Join(dir, "file")), nil)
+	bt.Want(t, f.TryRename("other", false), ntstatus.FileDeleted)
+	f.Done()
+	bt.Equal(t, "content", c.Get("FILE"), "new")
+}
