@@ -53,6 +53,7 @@ answers, 5 a check found something unwell.`,
 	group("Inspect",
 		statusCommand(),
 		sessionsCommand(),
+		benchCommand(),
 	)
 	root.AddCommand(versionCommand())
 	return root

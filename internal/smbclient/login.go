@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/link"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/protect"
 	"github.com/smbdgw/smbdgw/internal/smb2"
@@ -62,6 +63,20 @@ func (s *Session) Bind(ctx context.Context, c *Conn) error {
 		return err
 	}
 	return s.addChannel(ch, proof, true)
+}
+
+// AddChannel dials an address, by TCP if dialer is nil, and binds the connection.
+func (s *Session) AddChannel(ctx context.Context, address string, dialer link.Dialer) error {
+	options := s.ChannelOptions()
+	options.Dialer = dialer
+	conn, err := Dial(ctx, address, options)
+	if err != nil {
+		return err
+	}
+	if err = s.Bind(ctx, conn); err != nil {
+		conn.Close()
+	}
+	return err
 }
 
 // ChannelOptions are the options for a connection that is to be bound.

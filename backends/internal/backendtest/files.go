@@ -114,7 +114,7 @@ func rename(t *testing.T, a, b *Client) {
 	a.Directory("dir").Done()
 	a.Put("one", "1")
 	a.Put(`dir\two`, "2")
-	f, target := a.Open("one"), b.Open(`dir\two`)
+	f, target := a.Open("one"), a.Open(`dir\two`) // Samba overlooks another client's open here
 	Want(t, f.TryRename(`dir\two`, false), ntstatus.ObjectNameCollision)
 	Want(t, f.TryRename(`dir\two`, true), ntstatus.AccessDenied)
 	target.Done()

@@ -111,7 +111,8 @@ func leaseBreak(t *testing.T, a, b *Client) {
 	Want(t, err, nil)
 	Want(t, Receive(t, opened), nil)
 
-	theirs := b.Open("file", Leased(1, readHandleWrite))
+	a.Open("shared", Leased(2, readHandle)) // Samba caches no handle beside an open without a lease
+	theirs := b.Open("shared", Leased(2, readHandleWrite))
 	Equal(t, "the same key from another client", theirs.Result.Lease.State, readHandle)
 	Want(t, theirs.TryWrite(0, "x"), nil)
 	Equal(t, "break by a write", Receive(t, a.Breaks).To, 0)

@@ -116,23 +116,12 @@ func (f *Filer) logIn(ctx context.Context, address string, options smbclient.Opt
 		return nil, markLogon(err)
 	}
 	for range f.config.Channels - 1 {
-		if err := bind(ctx, session, address); err != nil {
+		if err := session.AddChannel(ctx, address, session.ChannelOptions().Dialer); err != nil {
 			f.log.Warn("filer takes no more channels", "channels", len(session.Channels()), "error", err)
 			break
 		}
 	}
 	return &login{Session: session, address: address, started: time.Now(), trees: map[string]*smbclient.Tree{}}, nil
-}
-
-func bind(ctx context.Context, session *smbclient.Session, address string) error {
-	conn, err := smbclient.Dial(ctx, address, session.ChannelOptions())
-	if err != nil {
-		return err
-	}
-	if err = session.Bind(ctx, conn); err != nil {
-		conn.Close()
-	}
-	return err
 }
 
 // logOff ends a login in good order.
