@@ -29,9 +29,9 @@ test: ## Run the tests and name those skipped; RACE=1 adds the race detector, ST
 	@GORACE=atexit_sleep_ms=0 go run ./e2e/internal/summary $(if $(STRICT),-strict) -- \
 		$(if $(RACE),-race) -tags '$(TAGS)' -count=1 -p 4 -timeout 20m $(PKGS)
 
-lint: ## Run golangci-lint and go vet
-	golangci-lint run --build-tags '$(TAGS)' $(PKGS)
-	go vet -tags '$(TAGS)' $(PKGS)
+lint: ## Run golangci-lint and go vet, on the long runs too
+	golangci-lint run --build-tags 'long,$(TAGS)' $(PKGS)
+	go vet -tags 'long,$(TAGS)' $(PKGS)
 
 deps: ## Install what the full test suite needs (Debian 12, as root)
 	e2e/install-deps .run/tools

@@ -54,6 +54,7 @@ answers, 5 a check found something unwell.`,
 		statusCommand(),
 		sessionsCommand(),
 		benchCommand(),
+		doctorCommand(),
 	)
 	root.AddCommand(versionCommand())
 	return root
