@@ -17,8 +17,8 @@ import (
 
 // Every failed login wraps one of these and names its cause, which is for the log alone.
 var (
-	ErrDenied    = errors.New("login refused")     // STATUS_LOGON_FAILURE
-	ErrMalformed = errors.New("bad login request") // STATUS_INVALID_PARAMETER
+	ErrDenied    = errors.New("authentication failed") // STATUS_LOGON_FAILURE
+	ErrMalformed = errors.New("bad login request")     // STATUS_INVALID_PARAMETER
 )
 
 // User is a user of the configuration.
