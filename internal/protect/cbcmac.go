@@ -4,20 +4,49 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/subtle"
+	"sync"
 )
 
 const blockSize = aes.BlockSize
 
 // cbcMAC is the chain under both CMAC and CCM. Each block waits for the one before it, which is
 // why these two run at a fraction of GCM's speed.
-type cbcMAC struct{ block cipher.Block }
+type cbcMAC struct {
+	block  cipher.Block
+	chains sync.Pool // of *chain
+}
+
+// A chain is the standard library's CBC, which is about a quarter faster than a loop here, and
+// room for the ciphertext that nobody wants.
+type chain struct {
+	mode restartable
+	out  [2048]byte
+}
+
+func newCBCMAC(block cipher.Block) *cbcMAC {
+	c := &cbcMAC{block: block}
+	c.chains.New = func() any {
+		return &chain{mode: cipher.NewCBCEncrypter(block, make([]byte, blockSize)).(restartable)}
+	}
+	return c
+}
+
+// restartable is what crypto/tls, too, expects of a CBC mode.
+type restartable interface {
+	cipher.BlockMode
+	SetIV(iv []byte)
+}
 
 // absorb chains whole blocks into state.
 func (c *cbcMAC) absorb(state *[blockSize]byte, data []byte) {
-	for ; len(data) > 0; data = data[blockSize:] {
-		subtle.XORBytes(state[:], state[:], data[:blockSize])
-		c.block.Encrypt(state[:], state[:])
+	chain := c.chains.Get().(*chain)
+	chain.mode.SetIV(state[:])
+	for len(data) > 0 {
+		n := min(len(data), len(chain.out))
+		chain.mode.CryptBlocks(chain.out[:n], data[:n])
+		*state, data = [blockSize]byte(chain.out[n-blockSize:]), data[n:]
 	}
+	c.chains.Put(chain)
 }
 
 // absorbPadded chains data of any length, filling the last block with zeros.
@@ -32,7 +61,7 @@ func (c *cbcMAC) absorbPadded(state *[blockSize]byte, data []byte) {
 
 // cmac is AES-CMAC (RFC 4493).
 type cmac struct {
-	cbcMAC
+	*cbcMAC
 	whole, padded [blockSize]byte // the masks of a last block that is full, and one that is not
 }
 
@@ -41,7 +70,7 @@ func newCMAC(key []byte) (*cmac, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cmac{cbcMAC: cbcMAC{block}}
+	c := &cmac{cbcMAC: newCBCMAC(block)}
 	block.Encrypt(c.whole[:], c.whole[:])
 	c.whole = double(c.whole)
 	c.padded = double(c.whole)

@@ -19,7 +19,7 @@ const (
 // ccm is AES-CCM as SMB uses it. Unlike pion's, which the tests hold it against, it works in
 // place and allocates nothing.
 type ccm struct {
-	cbcMAC
+	*cbcMAC
 	gcm cipher.AEAD // under the same key; see crypt
 }
 

@@ -297,7 +297,7 @@ func TestNothingIsAllocated(t *testing.T) {
 	for name, op := range operations(4096) {
 		// Under the race detector a sync.Pool drops items at random, so the best run counts.
 		least := 1.0
-		for try := 0; try < 200 && least > 0; try++ {
+		for try := 0; try < 5000 && least > 0; try++ {
 			least = testing.AllocsPerRun(1, op)
 		}
 		if least > 0 {

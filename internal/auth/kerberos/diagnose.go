@@ -12,6 +12,8 @@ import (
 	"github.com/oiweiwei/gokrb5.fork/v9/keytab"
 )
 
+const allowAES = "set msDS-SupportedEncryptionTypes of the gateway's account to 24 (AES), and export the keytab again"
+
 // Finding is the outcome of one check. One that has a fix but has not failed is a warning.
 type Finding struct {
 	Check, Detail, Fix string
@@ -74,7 +76,7 @@ func (s *Service) checkKeytab(services []string) Finding {
 		len(s.keys), s.keys[0].KVNO, strings.Join(services, ", "))}
 	if !slices.ContainsFunc(s.keys, func(e keytab.Entry) bool { return isAES(e.Key.KeyType) }) {
 		f.Detail += "; all are RC4"
-		f.Fix = "allow AES for the gateway's account (msDS-SupportedEncryptionTypes), and export the keytab again"
+		f.Fix = allowAES
 	}
 	return f
 }
@@ -115,7 +117,11 @@ func (s *Service) checkService(ctx context.Context, account *Account, service st
 		return nil, Finding{check, err.Error(),
 			fmt.Sprintf("check that the gateway's account holds it (setspn -Q %s), and export the keytab again", service), true}
 	}
-	return t, Finding{Check: check, Detail: "the KDC issues tickets that the keytab opens"}
+	f := Finding{Check: check, Detail: "the KDC issues tickets that the keytab opens"}
+	if !isAES(t.sealed.EncPart.EType) {
+		f.Detail, f.Fix = f.Detail+", but under RC4", allowAES
+	}
+	return t, f
 }
 
 // checkDelegation lets the account's ticket to itself stand in for a user's.
