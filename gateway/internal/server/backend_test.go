@@ -1,0 +1,195 @@
+package server
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/payload"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/vfs"
+)
+
+const diskSize = 1 << 20
+
+// spy is a backend that refuses nothing, so every refusal is the server's. All
+// its files share one content. It counts calls, and notes any breach of the contract.
+type spy struct {
+	mu       sync.Mutex
+	disk     []byte
+	calls    map[string]int
+	hooks    map[string]func()
+	breaches []string
+	trees    int
+	files    int
+	client   vfs.Client      // the latest
+	request  vfs.OpenRequest // the latest
+
+	runSteps  bool
+	impatient bool // a wait ends at once
+}
+
+type spyTree struct{ *spy }
+
+type spyFile struct {
+	*spy
+	closed chan struct{}
+}
+
+func newSpy() *spy {
+	return &spy{disk: make([]byte, diskSize), calls: map[string]int{}, hooks: map[string]func(){}}
+}
+
+func (s *spy) locked(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
+}
+
+func (s *spy) hook(call string, f func()) { s.locked(func() { s.hooks[call] = f }) }
+
+// stall makes the next such call wait for resume.
+func (s *spy) stall(call string) (entered <-chan struct{}, resume func()) {
+	in, out := make(chan struct{}), make(chan struct{})
+	s.hook(call, func() {
+		s.hook(call, nil)
+		close(in)
+		<-out
+	})
+	return in, sync.OnceFunc(func() { close(out) })
+}
+
+func (s *spy) count(calls ...string) (n int) {
+	s.locked(func() {
+		for _, call := range calls {
+			n += s.calls[call]
+		}
+	})
+	return n
+}
+
+func (s *spy) note(call string) {
+	s.mu.Lock()
+	s.calls[call]++
+	hook := s.hooks[call]
+	s.mu.Unlock()
+	if hook != nil {
+		hook()
+	}
+}
+
+func (s *spy) breach(what string) { s.locked(func() { s.breaches = append(s.breaches, what) }) }
+
+func (s *spy) Attach(_ vfs.Call, client vfs.Client) (vfs.Tree, error) {
+	s.locked(func() { s.trees, s.client = s.trees+1, client })
+	return spyTree{s}, nil
+}
+
+func (t spyTree) Detach() { t.locked(func() { t.trees-- }) }
+
+func (t spyTree) Open(_ vfs.Call, request *vfs.OpenRequest) (vfs.File, smb2.OpenResult, error) {
+	if clean, err := cleanPath(request.Name); err != nil || clean != request.Name {
+		t.breach("the name " + request.Name)
+	}
+	t.locked(func() { t.request = *request })
+	t.note("open")
+	result := smb2.OpenResult{Action: fscc.Opened, Oplock: request.Oplock, Lease: request.Lease}
+	for i := range request.Then {
+		if step := &request.Then[i]; t.runSteps {
+			t.note("step")
+			if step.Done, step.Output = true, []byte("early"); step.Close != nil {
+				return nil, result, nil
+			}
+		}
+	}
+	t.locked(func() { t.files++ })
+	return &spyFile{t.spy, make(chan struct{})}, result, nil
+}
+
+func (f *spyFile) use(call string) {
+	f.note(call)
+	select {
+	case <-f.closed:
+		f.breach(call + " of a closed file")
+	default:
+	}
+}
+
+func (f *spyFile) Read(_ vfs.Call, offset uint64, into *payload.Sink) error {
+	f.use("read")
+	if offset >= diskSize {
+		return ntstatus.EndOfFile
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	_, err := into.Write(f.disk[offset:min(int(offset)+into.Size(), diskSize)])
+	return err
+}
+
+func (f *spyFile) Write(_ vfs.Call, offset uint64, data []byte, _ smb2.WriteFlags) error {
+	f.use("write")
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	copy(f.disk[min(offset, diskSize):], data)
+	return nil
+}
+
+func (f *spyFile) Flush(vfs.Call) error { f.use("flush"); return nil }
+
+func (f *spyFile) Lock(call vfs.Call, ranges []smb2.LockRange) error {
+	if f.use("lock"); ranges[0].Flags == smb2.LockExclusive {
+		return f.block(call, ntstatus.RangeNotLocked)
+	}
+	return nil
+}
+
+func (f *spyFile) Watch(call vfs.Call, _ smb2.Watch) ([]byte, error) {
+	f.use("watch")
+	return nil, f.block(call, ntstatus.NotifyCleanup)
+}
+
+func (f *spyFile) block(call vfs.Call, onClose error) error {
+	if call.Waiting(); f.impatient {
+		return ntstatus.Cancelled
+	}
+	select {
+	case <-call.Context.Done():
+		return ntstatus.Cancelled
+	case <-f.closed:
+		return onClose
+	}
+}
+
+func (f *spyFile) output(call string) ([]byte, error) {
+	f.use(call)
+	return slices.Repeat([]byte{1}, 56), nil
+}
+
+func (f *spyFile) Query(vfs.Call, smb2.Query) ([]byte, error)     { return f.output("query") }
+func (f *spyFile) List(vfs.Call, smb2.Listing) ([]byte, error)    { return f.output("list") }
+func (f *spyFile) Control(vfs.Call, smb2.Control) ([]byte, error) { return f.output("control") }
+func (f *spyFile) Set(vfs.Call, smb2.Change) error                { f.use("set"); return nil }
+
+func (f *spyFile) Copy(_ vfs.Call, _ fscc.ControlCode, source vfs.File, chunks []smb2.Chunk) (smb2.CopyResult, error) {
+	source.(*spyFile).use("copy from")
+	f.use("copy")
+	return smb2.CopyResult{Chunks: uint32(len(chunks))}, nil
+}
+
+func (f *spyFile) AckOplock(_ vfs.Call, level smb2.OplockLevel) (smb2.OplockLevel, error) {
+	f.use("ack")
+	return level, nil
+}
+
+func (f *spyFile) AckLease(_ vfs.Call, state smb2.LeaseState) (smb2.LeaseState, error) {
+	f.use("ack")
+	return state, nil
+}
+
+func (f *spyFile) Close(vfs.Call, bool) (smb2.CloseResponse, error) {
+	f.use("close")
+	close(f.closed)
+	f.locked(func() { f.files-- })
+	return smb2.CloseResponse{}, nil
+}

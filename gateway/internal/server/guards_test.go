@@ -1,0 +1,294 @@
+package server
+
+import (
+	"bytes"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/smbclient"
+)
+
+func writeCall(file smb2.FileID) *smbclient.Call {
+	return &smbclient.Call{Command: smb2.Write, Request: &smb2.WriteRequest{File: file, Data: []byte("data")}}
+}
+
+func TestTamperedAndUnsignedRequestsAreRefused(t *testing.T) {
+	for _, algorithm := range signings {
+		r := newRig(t, func(s *Settings) { s.RequireSigning = true })
+		tree := r.connect(r.dial(smbclient.Options{Signing: []smb2.SigningAlgorithm{algorithm}}), as("alice"))
+		file := r.open(tree, reading("file"))
+		for _, tamper := range []func([]byte){
+			func(m []byte) { m[len(m)-1] ^= 1 },
+			func(m []byte) { m[16] &^= byte(smb2.FlagSigned) },
+		} {
+			call := writeCall(file.ID)
+			call.Tamper = tamper
+			r.want(tree.Do(ctx, plain, call), ntstatus.AccessDenied)
+		}
+		if r.want(tree.Do(ctx, plain, writeCall(file.ID)), ntstatus.Success); r.count("write") != 1 {
+			t.Errorf("%v: %d writes got through", algorithm, r.count("write"))
+		}
+	}
+}
+
+func TestATamperedStepDoesNotRideOnItsCreate(t *testing.T) {
+	r := newRig(t)
+	r.runSteps = true
+	remove := &smbclient.Call{
+		Command: smb2.SetInfo, Related: true, Tamper: func(m []byte) { m[96] ^= 1 },
+		Request: &smb2.SetInfoRequest{File: smb2.RelatedFile, Change: smb2.Change{Type: fscc.InfoFile, Class: fscc.FileDisposition, Data: []byte{0}}},
+	}
+	r.want(openErr(r.alice().Open(ctx, smbclient.Mode{Protection: smbclient.Signed}, reading("file"), remove)), ntstatus.Success)
+	if r.want(remove.Err, ntstatus.AccessDenied); r.count("step", "set") != 0 {
+		t.Error("the backend saw it")
+	}
+}
+
+func TestAnEncryptedShareRefusesClearRequests(t *testing.T) {
+	r := newRig(t)
+	file := r.open(r.alice(), reading("file"))
+	r.settings.Shares = []Share{{Name: "data", Backend: r.spy, Encrypt: true}}
+	r.Apply(r.settings)
+	r.want(file.Flush(ctx), ntstatus.AccessDenied)
+	file.Mode.Protection = smbclient.Sealed
+	r.want(file.Flush(ctx), ntstatus.Success)
+
+	old := must(r.dial(smbclient.Options{Dialects: []smb2.Dialect{smb2.Dialect210}}).Login(ctx, as("alice")))(t)
+	r.want(errOf(old.Connect(ctx, plain, "data")), ntstatus.AccessDenied)
+}
+
+func TestAReplayedMessageEndsTheConnection(t *testing.T) {
+	r := newRig(t)
+	tree := r.alice()
+	first := echo(nil)
+	r.want(tree.Do(ctx, plain, first), ntstatus.Success)
+	r.wantLost(tree.Do(ctx, plain, echo(func(h *smb2.Header) { h.MessageID = first.Reply.MessageID })))
+}
+
+func TestADowngradeEndsTheConnection(t *testing.T) {
+	r := newRig(t)
+	tree := r.connect(r.dial(smbclient.Options{Dialects: []smb2.Dialect{smb2.Dialect300}}), as("alice"))
+	r.Server.mu.Lock()
+	offer := r.sessions[tree.Session.ID()].terms.client
+	r.Server.mu.Unlock()
+	validate := func(offered ...smb2.Dialect) error {
+		input := (&smb2.ValidateRequest{Offer: offer, Dialects: offered}).Append(nil)
+		return errOf(smbclient.File{Tree: tree, ID: smb2.RelatedFile}.Control(ctx, smb2.Control{Code: fscc.ValidateNegotiate, Input: input, MaxOutput: 24}))
+	}
+	r.want(validate(smb2.Dialect300), ntstatus.Success)
+	validate(smb2.Dialect300, smb2.Dialect302) //nolint:errcheck // the refusal and the hang-up race
+	<-tree.Session.Done()
+}
+
+func TestOneUserCannotUseAnothersThings(t *testing.T) {
+	r := newRig(t)
+	machine := smbclient.Options{ClientGUID: smb2.GUID{1}}
+	alice, bob := r.connect(r.dial(machine), as("alice")), r.connect(r.dial(machine), as("bob"))
+	request := durable(1)
+	hers, granted, err := alice.Open(ctx, plain, request)
+	r.want(err, ntstatus.Success)
+	his := r.open(bob, reading("his"))
+
+	call := writeCall(hers.ID)
+	call.Edit = func(h *smb2.Header) { h.SessionID, h.TreeID = alice.Session.ID(), alice.ID }
+	r.want(bob.Do(ctx, plain, call), ntstatus.UserSessionDeleted)
+	call = writeCall(hers.ID)
+	call.Edit = func(h *smb2.Header) { h.TreeID = alice.ID }
+	r.want(bob.Do(ctx, plain, call), ntstatus.NetworkNameDeleted)
+	r.want(bob.Do(ctx, plain, writeCall(hers.ID)), ntstatus.FileClosed)
+	r.want(errOf(bob.AckLease(ctx, plain, smb2.LeaseAck{Key: request.Lease.Key})), ntstatus.ObjectNameNotFound)
+
+	key := must(hers.Control(ctx, smb2.Control{Code: fscc.RequestResumeKey, MaxOutput: 32}))(t)
+	input := (&smb2.CopyRequest{Key: smb2.CopyKey(key), Chunks: []smb2.Chunk{{Length: 1}}}).Append(nil)
+	copying := smb2.Control{Code: fscc.CopyChunk, Input: input, MaxOutput: 12}
+	r.want(errOf(his.Control(ctx, copying)), ntstatus.ObjectNameNotFound)
+	r.want(errOf(hers.Control(ctx, copying)), ntstatus.Success)
+
+	usurper := as("bob")
+	usurper.Previous = alice.Session.ID()
+	r.connect(r.dial(machine), usurper)
+	r.want(hers.Flush(ctx), ntstatus.Success)
+
+	alice.Session.Close()
+	r.eventually("the open to be parked", func() bool { return r.Stats().Parked == 1 })
+	r.want(openErr(bob.Reclaim(ctx, plain, request, granted)), ntstatus.AccessDenied)
+	if r.count("write", "ack") != 0 {
+		t.Error("the backend saw one of them")
+	}
+}
+
+func TestReadOnlyHoldsForEveryCommand(t *testing.T) {
+	r := newRig(t, func(s *Settings) { s.Shares[0].ReadOnly = true })
+	r.runSteps = true
+	tree := r.alice()
+	for _, change := range []func(*smb2.OpenParams){
+		func(p *smb2.OpenParams) { p.Disposition = fscc.Create },
+		func(p *smb2.OpenParams) { p.Disposition = fscc.Supersede },
+		func(p *smb2.OpenParams) { p.Disposition = fscc.OverwriteIf },
+		func(p *smb2.OpenParams) { p.Options = fscc.DeleteOnClose },
+		func(p *smb2.OpenParams) { p.Access = fscc.GenericAll },
+		func(p *smb2.OpenParams) { p.Access = fscc.WriteDAC },
+	} {
+		m := reading("file")
+		change(&m.OpenParams)
+		r.want(openErr(tree.Open(ctx, plain, m)), ntstatus.AccessDenied)
+	}
+	m := reading("file")
+	m.Access, m.Disposition = fscc.MaximumAllowed, fscc.OpenIf
+	file := r.open(tree, m)
+	if seen := r.request; seen.Disposition != fscc.Open || seen.Access != fscc.FileRead {
+		t.Errorf("the backend was asked for %+v", seen.OpenParams)
+	}
+
+	r.want(file.Write(ctx, 0, []byte{1}, 0), ntstatus.AccessDenied)
+	for kind := fscc.InfoFile; kind <= fscc.InfoQuota; kind++ {
+		for class := range fscc.Class(80) {
+			if kind == fscc.InfoFile && class == fscc.FilePosition {
+				continue
+			}
+			change := smb2.Change{Type: kind, Class: class, Data: fscc.Rename{Replace: true, Target: "new"}.Append(nil)}
+			step := &smbclient.Call{Command: smb2.SetInfo, Related: true, Request: &smb2.SetInfoRequest{File: smb2.RelatedFile, Change: change}}
+			r.want(openErr(tree.Open(ctx, plain, reading("file"), step)), ntstatus.Success)
+			if file.Set(ctx, change) == nil || step.Err == nil {
+				t.Errorf("set class %d of type %d", class, kind)
+			}
+		}
+	}
+	for _, code := range []fscc.ControlCode{fscc.SetZeroData, fscc.SetSparse, fscc.SetCompression, fscc.FileLevelTrim, fscc.CreateOrGetObjectID, fscc.CopyChunkWrite} {
+		r.want(errOf(file.Control(ctx, smb2.Control{Code: code, MaxOutput: 64})), ntstatus.AccessDenied)
+	}
+	if n := r.count("write", "set", "step", "control", "copy"); n != 0 {
+		t.Errorf("%d changes reached the backend", n)
+	}
+}
+
+func TestNothingLeadsOutOfTheShare(t *testing.T) {
+	r := newRig(t, func(s *Settings) { s.Shares[0].FreezeACLs = true })
+	tree := r.alice()
+	file := r.open(tree, reading("file"))
+	r.want(openErr(tree.Open(ctx, plain, reading(`a\..\..\b`))), ntstatus.ObjectPathSyntaxBad)
+	byID := reading("12345678")
+	byID.Options = fscc.OpenByFileID
+	r.want(openErr(tree.Open(ctx, plain, byID)), ntstatus.NotSupported)
+	for _, class := range []fscc.Class{fscc.FileRename, fscc.FileLink} {
+		r.want(file.Set(ctx, smb2.Change{Type: fscc.InfoFile, Class: class, Data: fscc.Rename{Target: `..\b`}.Append(nil)}), ntstatus.ObjectPathSyntaxBad)
+	}
+	r.want(errOf(file.List(ctx, smb2.Listing{Pattern: `..\*`, MaxOutput: 100})), ntstatus.ObjectNameInvalid)
+	for _, code := range []fscc.ControlCode{fscc.SetReparsePoint, fscc.PipeTransceive, 0x00090018 /* lock the volume */} {
+		r.want(errOf(file.Control(ctx, smb2.Control{Code: code})), ntstatus.InvalidDeviceRequest)
+	}
+	r.want(file.Set(ctx, smb2.Change{Type: fscc.InfoQuota}), ntstatus.AccessDenied)
+	r.want(file.Set(ctx, smb2.Change{Type: fscc.InfoSecurity, Parts: fscc.OwnerSecurity}), ntstatus.AccessDenied)
+	if n := r.count("open", "set", "list", "control"); n != 1 {
+		t.Errorf("%d calls reached the backend", n)
+	}
+}
+
+func TestAShortReadShowsNoEarlierBytes(t *testing.T) {
+	r := newRig(t)
+	secret := bytes.Repeat([]byte{0x5E}, 4096)
+	file := r.open(r.alice(), reading("file"))
+	r.want(file.Write(ctx, 0, secret, 0), ntstatus.Success)
+	must(file.ReadAt(ctx, make([]byte, len(secret)), 0))(t)
+
+	bob := r.connect(r.dial(smbclient.Options{}), as("bob"))
+	read := func() *smbclient.Call {
+		return &smbclient.Call{Command: smb2.Read, Related: true, Request: &smb2.ReadRequest{File: smb2.RelatedFile, Offset: diskSize - 3, Length: 4096}}
+	}
+	first, second := read(), read()
+	r.want(openErr(bob.Open(ctx, plain, reading("file"), first, second)), ntstatus.Success)
+	for _, call := range []*smbclient.Call{first, second} {
+		if tail := call.Message[smb2.ReadDataOffset:]; !bytes.Equal(tail, make([]byte, 8)) {
+			t.Errorf("three bytes and their padding came as % x", tail)
+		}
+	}
+}
+
+// The spy and the race detector do the checking.
+func TestTeardownInTheMiddleOfAnyRequest(t *testing.T) {
+	r := newRig(t)
+	random := rand.New(rand.NewPCG(5, 6))
+	for round := range 60 {
+		tree := r.alice()
+		shared := r.open(tree, durable(1))
+		var clients sync.WaitGroup
+		for _, work := range []func() error{
+			func() error { return shared.Write(ctx, 0, make([]byte, 70_000), 0) },
+			func() error { return errOf(shared.ReadAt(ctx, make([]byte, 70_000), 0)) },
+			func() error { return watch(shared) },
+			func() error { return shared.Lock(ctx, smb2.LockRange{Flags: smb2.LockExclusive}) },
+			func() error { return errOf(shared.Query(ctx, smb2.Query{Type: fscc.InfoFile, MaxOutput: 64})) },
+			func() error {
+				file, _, err := tree.Open(ctx, plain, durable(2))
+				if err != nil {
+					return err
+				}
+				return errOf(file.Close(ctx, true))
+			},
+		} {
+			clients.Go(func() {
+				for work() == nil { //nolint:revive // the work is the condition
+				}
+			})
+		}
+		target := r.count("write") + random.IntN(3)
+		r.eventually("some writes", func() bool { return r.count("write") >= target })
+		switch round % 4 {
+		case 0:
+			r.want(tree.Session.Logoff(ctx), ntstatus.Success)
+		case 1:
+			r.want(tree.Disconnect(ctx), ntstatus.Success)
+		case 2:
+			tree.Session.Close()
+		case 3:
+			r.CloseSession(uint64(tree.Session.ID()))
+		}
+		clients.Wait()
+		tree.Session.Close()
+	}
+}
+
+func TestAPanicOrGarbageEndsOnlyItsOwnConnection(t *testing.T) {
+	r := newRig(t)
+	bystander, victim := r.open(r.alice(), reading("file")), r.open(r.alice(), reading("file"))
+	r.hook("flush", func() { panic("a bug") })
+	r.wantLost(victim.Flush(ctx))
+	if !r.seen.panics.CompareAndSwap(1, 0) {
+		t.Error("the panic was not counted")
+	}
+	for _, garbage := range []string{"MPA ID Req Frame", "\x00\x00\x00\x00", "\x00\x00\x00\x04\xFESMB", "\x00\x00\x00\x05\xFFSMB\x72", "\x00\xFF\xFF\xFF"} {
+		socket := r.socket()
+		must(socket.Write([]byte(garbage)))(t)
+		if answer, _ := io.ReadAll(socket); len(answer) > 0 {
+			t.Errorf("%q was answered", garbage)
+		}
+	}
+	r.want(bystander.Write(ctx, 0, []byte{1}, 0), ntstatus.Success)
+}
+
+func TestLoginsDenialsDeletesAndRenamesAreAudited(t *testing.T) {
+	r := newRig(t, func(s *Settings) { s.Shares[0].Users = []string{"Alice"} })
+	r.want(errOf(r.dial(smbclient.Options{}).Login(ctx, as("eve"))), ntstatus.LogonFailure)
+	r.want(errOf(must(r.dial(smbclient.Options{}).Login(ctx, as("bob")))(t).Connect(ctx, plain, "DATA")), ntstatus.AccessDenied)
+	file := r.open(r.alice(), reading("old"))
+	r.want(file.Set(ctx, smb2.Change{Type: fscc.InfoFile, Class: fscc.FileRename, Data: fscc.Rename{Target: "new"}.Append(nil)}), ntstatus.Success)
+	r.want(file.Set(ctx, smb2.Change{Type: fscc.InfoFile, Class: fscc.FileDisposition, Data: []byte{1}}), ntstatus.Success)
+
+	var got []string
+	for _, e := range r.seen.events {
+		got = append(got, string(e.Action)+" "+e.Status.String()+" "+e.User+" "+e.Path+">"+e.Target)
+	}
+	want := []string{
+		"login LOGON_FAILURE eve >", "login SUCCESS bob >", "denied ACCESS_DENIED bob >",
+		"login SUCCESS alice >", "rename SUCCESS alice old>new", "delete SUCCESS alice new>",
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}

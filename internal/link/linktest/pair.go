@@ -1,0 +1,188 @@
+// Package linktest connects two link.Direct ends in memory, with no plugin.
+package linktest
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/smbdgw/smbdgw/internal/link"
+)
+
+const queueDepth = 1024
+
+// End is one side of a pair. A steady exchange allocates nothing.
+type End struct {
+	// OnTransfer, if set, sees the data of each RDMA Read and Write of this
+	// end where it has landed, and may damage it.
+	OnTransfer func(data []byte)
+
+	*pair
+	limits  link.Limits
+	peer    *End
+	inbox   chan *buffer
+	exposed map[uint32][]byte
+}
+
+type pair struct {
+	closed      chan struct{}
+	close       func()
+	invalidated atomic.Int64
+	lent        atomic.Int64
+
+	mu        sync.Mutex
+	lastToken uint32
+	free      []*buffer
+}
+
+type buffer struct {
+	pair *pair
+	data []byte
+}
+
+// Pair returns two connected ends. The limits are as the server sees them.
+func Pair(limits link.Limits) (client, server *End) {
+	p := &pair{closed: make(chan struct{})}
+	p.close = sync.OnceFunc(func() { close(p.closed) })
+	end := func(l link.Limits) *End {
+		return &End{pair: p, limits: l, inbox: make(chan *buffer, queueDepth), exposed: map[uint32][]byte{}}
+	}
+	server = end(limits)
+	limits.MaxSend, limits.MaxReceive = limits.MaxReceive, limits.MaxSend
+	client = end(limits)
+	client.peer, server.peer = server, client
+	return client, server
+}
+
+// Lent is the number of buffers in use, by loans and unread messages of both ends.
+func (p *pair) Lent() int64 { return p.lent.Load() }
+
+// Invalidated is the number of messages sent with Invalidate.
+func (p *pair) Invalidated() int64 { return p.invalidated.Load() }
+
+func (p *pair) get(size int) *buffer {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lent.Add(1)
+	for i, b := range p.free {
+		if cap(b.data) >= size {
+			p.free[i], p.free = p.free[len(p.free)-1], p.free[:len(p.free)-1]
+			b.data = b.data[:size]
+			return b
+		}
+	}
+	return &buffer{p, make([]byte, size)}
+}
+
+func (b *buffer) Bytes() []byte { return b.data }
+
+func (b *buffer) Release() {
+	b.pair.mu.Lock()
+	defer b.pair.mu.Unlock()
+	b.pair.lent.Add(-1)
+	b.pair.free = append(b.pair.free, b)
+}
+
+// Info implements link.Direct.
+func (e *End) Info() link.Info { return link.Info{Transport: "memory"} }
+
+// Limits implements link.Direct.
+func (e *End) Limits() link.Limits { return e.limits }
+
+// Receive implements link.Direct.
+func (e *End) Receive(alloc func(int) ([]byte, error)) ([]byte, error) {
+	select {
+	case b := <-e.inbox:
+		defer b.Release()
+		message, err := alloc(len(b.data))
+		copy(message, b.data)
+		return message, err
+	case <-e.closed:
+		return nil, link.ErrClosed
+	}
+}
+
+// Send implements link.Direct.
+func (e *End) Send(message []byte, invalidate link.Invalidate) error {
+	if len(message) > e.limits.MaxSend {
+		return e.fail("a message of %d bytes", len(message))
+	}
+	if invalidate.Set {
+		e.invalidated.Add(1)
+	}
+	b := e.get(len(message))
+	copy(b.data, message)
+	select {
+	case e.peer.inbox <- b:
+		return nil
+	case <-e.closed:
+		b.Release()
+		return link.ErrClosed
+	}
+}
+
+// Borrow implements link.Direct.
+func (e *End) Borrow(_ context.Context, size int) (link.Buffer, error) { return e.get(size), nil }
+
+// Read implements link.Direct.
+func (e *End) Read(b link.Buffer, size int, remote []link.Descriptor) error {
+	return e.transfer(b.Bytes()[:size], remote, false)
+}
+
+// WriteThenSend implements link.Direct.
+func (e *End) WriteThenSend(b link.Buffer, size int, remote []link.Descriptor, message []byte, invalidate link.Invalidate) error {
+	err := e.transfer(b.Bytes()[:size], remote, true)
+	if b.Release(); err != nil {
+		return err
+	}
+	return e.Send(message, invalidate)
+}
+
+func (e *End) transfer(local []byte, remote []link.Descriptor, write bool) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, d := range remote {
+		n, region := min(len(local), int(d.Length)), e.peer.exposed[d.Token]
+		if d.Offset > uint64(len(region)) || n > len(region)-int(d.Offset) {
+			return e.fail("%d bytes are not exposed", n)
+		}
+		to, from := local[:n], region[d.Offset:][:n]
+		if write {
+			to, from = from, to
+		}
+		if copy(to, from); e.OnTransfer != nil {
+			e.OnTransfer(to)
+		}
+		local = local[n:]
+	}
+	return nil
+}
+
+// Expose implements link.Direct.
+func (e *End) Expose(b link.Buffer, _ link.Access) (link.Descriptor, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.lastToken++
+	e.exposed[e.lastToken] = b.Bytes()
+	return link.Descriptor{Token: e.lastToken, Length: uint32(len(b.Bytes()))}, nil
+}
+
+// Revoke implements link.Direct.
+func (e *End) Revoke(d link.Descriptor) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.exposed, d.Token)
+	return nil
+}
+
+// Close implements link.Direct.
+func (e *End) Close() error {
+	e.close()
+	return nil
+}
+
+func (e *End) fail(format string, size int) error {
+	e.close()
+	return fmt.Errorf(format+": %w", size, link.ErrClosed)
+}
