@@ -148,6 +148,12 @@ func Chain(b []byte, start int) []byte {
 	return w
 }
 
+// EchoSignature marks a response as signed, with the signature of its request.
+func EchoSignature(response, request []byte) {
+	response[16] |= byte(FlagSigned)
+	copy(response[48:HeaderSize], request[48:])
+}
+
 // Charge is the number of credits that a payload of this size costs.
 func Charge(size int) uint16 { return uint16((max(size, 1)-1)/CreditSize + 1) }
 

@@ -1,9 +1,6 @@
 package server
 
 import (
-	"slices"
-	"sync"
-
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/vfs"
 )
@@ -105,56 +102,6 @@ func (s *Server) resendBreaks(ses *session, lost *conn) {
 	for _, o := range ses.opens {
 		if o.oplock.owed != nil && o.oplock.sentOn == lost {
 			s.sendOplockBreak(o, *o.oplock.owed)
-		}
-	}
-}
-
-// notice is a break on its way to a client.
-type notice struct {
-	body    smb2.Body
-	session *session // nil for a lease
-	sealed  bool
-}
-
-// notices queue a connection's breaks, so that a slow client delays no backend.
-type notices struct {
-	mu      sync.Mutex
-	queue   []notice
-	sending bool
-}
-
-func (c *conn) notify(n notice) {
-	q := &c.notices
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.queue = append(q.queue, n); !q.sending {
-		q.sending = true
-		c.server.running.Go(c.sendNotices)
-	}
-}
-
-func (q *notices) take() []notice {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	batch := slices.Clip(q.queue)
-	q.queue, q.sending = nil, len(batch) > 0
-	return batch
-}
-
-func (c *conn) sendNotices() {
-	defer c.containPanic()
-	for batch := c.notices.take(); len(batch) > 0; batch = c.notices.take() {
-		for _, n := range batch {
-			h := smb2.Header{Command: smb2.OplockBreak, Flags: smb2.FlagResponse, MessageID: smb2.Unsolicited}
-			if n.session != nil {
-				h.SessionID = n.session.id
-			}
-			var f frame
-			f.reserve(usualResponse)
-			if f.buffer = n.body.Append(h.Append(f.buffer)); n.sealed {
-				f.seal(n.session.sealer, n.session.id)
-			}
-			c.transmit(&f)
 		}
 	}
 }

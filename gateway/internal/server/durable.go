@@ -111,7 +111,7 @@ func (r *request) takeParked(m *smb2.CreateRequest) (*open, *smb2.CreateResponse
 func (r *request) mayReclaim(o *open, m *smb2.CreateRequest) error {
 	switch {
 	case o == nil || o.state != parked || o.share.Name != r.share.Name,
-		m.ReconnectV2 != nil && (m.ReconnectV2.CreateGUID != o.createGUID || o.createGUID == smb2.GUID{}),
+		m.ReconnectV2 != nil && m.ReconnectV2.CreateGUID != o.createGUID,
 		(o.lease == nil) != (m.Lease == nil),
 		o.lease != nil && (o.lease.key != m.Lease.Key || o.client.id.GUID != r.session.client.id.GUID):
 		return ntstatus.ObjectNameNotFound

@@ -26,8 +26,8 @@ type exchange struct {
 	requests []request
 	chain    chain
 
-	after   <-chan struct{} // an earlier request that must be queued first
-	barrier *barrier        // set if later requests wait for this one
+	after   *barrier // of an earlier request
+	barrier *barrier // set if later requests wait for this one
 
 	out       frame
 	unsent    []*request // whose responses are in out
@@ -139,7 +139,7 @@ func (x *exchange) run() {
 		}
 	}
 	if x.after != nil {
-		<-x.after
+		x.after.await()
 	}
 	for i := range x.requests {
 		r := &x.requests[i]

@@ -76,7 +76,7 @@ func (s *Server) establish(ch *channel, user *auth.Identity, previous smb2.Sessi
 		return fmt.Errorf("the user has just been removed: %w", ntstatus.LogonFailure)
 	}
 	ses.client = s.holdClient(id)
-	if !ch.conn.addChannel(ch) {
+	if s.sessions[ses.id] != nil || !ch.conn.addChannel(ch) {
 		s.releaseClient(ses.client)
 		return ntstatus.UserSessionDeleted
 	}
@@ -117,6 +117,7 @@ func (r *request) renew(ses *session, user *auth.Identity) error {
 	if ses.ended {
 		return ntstatus.UserSessionDeleted
 	}
+	user = ses.identity.Load().Renew(user)
 	ses.identity.Store(user)
 	for _, t := range ses.trees {
 		if !t.share.Load().admits(user) {

@@ -133,8 +133,13 @@ func (x *exchange) flush() {
 		if i+1 < len(x.unsent) {
 			message = message[:x.unsent[i+1].at-r.at]
 		}
-		if r.signer != nil && x.sealedBy == nil && !r.wait.interim {
+		switch {
+		case x.sealedBy != nil || r.wait.interim:
+		case r.signer != nil:
 			r.signer.Sign(message)
+		case r.signed():
+			// There is no key to sign this refusal with. Clients expect what Windows sends then.
+			smb2.EchoSignature(message, r.message)
 		}
 		if r.onEncoded != nil {
 			r.onEncoded(message)
@@ -143,6 +148,7 @@ func (x *exchange) flush() {
 	if x.sealedBy != nil {
 		x.out.seal(x.sealedBy.sealer, x.sealedBy.id)
 	}
+	x.conn.sendNotices() // a break goes before the response to the request that caused it
 	x.conn.transmit(&x.out)
 	for _, r := range x.unsent {
 		if r.at = 0; !r.wait.interim {

@@ -172,6 +172,17 @@ func (s *Server) Shutdown(ctx context.Context) error {
 
 func (s *Server) newID() uint64 { return s.lastID.Add(1) }
 
+// newSessionID stays within 32 bits, as Samba's do: some clients keep no more.
+func (s *Server) newSessionID() smb2.SessionID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		if id := smb2.SessionID(uint32(s.newID())); id != 0 && s.sessions[id] == nil {
+			return id
+		}
+	}
+}
+
 type unobserved struct{}
 
 func (unobserved) Request(smb2.Command, ntstatus.Status, time.Duration) {}

@@ -80,7 +80,7 @@ func (r *request) findLogin(m *smb2.SessionSetupRequest) (*login, error) {
 	case s.draining.Load():
 		return nil, fmt.Errorf("the gateway is draining: %w", ntstatus.RequestNotAccepted)
 	default:
-		fresh.id = smb2.SessionID(s.newID())
+		fresh.id = s.newSessionID()
 	}
 	fresh.acceptor = s.settings.Load().Auth.NewAcceptor()
 	return &fresh, nil

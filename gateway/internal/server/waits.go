@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
@@ -35,29 +34,12 @@ type cancellable struct {
 	command smb2.Command
 }
 
-// barrier holds back a tree's later requests until a watch or a blocking lock
-// is in its queue. Clients send the request that should wake it right behind.
-type barrier struct {
-	tree   smb2.TreeID
-	lifted chan struct{}
-}
-
 func mayWait(command smb2.Command) bool {
 	switch command {
 	case smb2.Create, smb2.Lock, smb2.ChangeNotify, smb2.SetInfo, smb2.Ioctl:
 		return true
 	}
 	return false
-}
-
-func (r *request) raisesBarrier() bool {
-	if r.header.Command != smb2.Lock {
-		return r.header.Command == smb2.ChangeNotify
-	}
-	var m smb2.LockRequest
-	return m.Decode(r.message) == nil && slices.ContainsFunc(m.Ranges, func(l smb2.LockRange) bool {
-		return l.Flags&(smb2.LockUnlock|smb2.LockFailImmediately) == 0
-	})
 }
 
 // enter registers an exchange in the order of arrival, so that a CANCEL finds it.
@@ -79,28 +61,7 @@ func (w *waits) enter(x *exchange) {
 			}
 		}
 	}
-	tree := x.requests[0].header.TreeID
-	if earlier := w.barriers[tree]; earlier != nil {
-		x.after = earlier.lifted
-	}
-	if x.requests[len(x.requests)-1].raisesBarrier() {
-		x.barrier = &barrier{tree, make(chan struct{})}
-		w.barriers[tree] = x.barrier
-	}
-}
-
-func (w *waits) lift(x *exchange) {
-	b := x.barrier
-	if b == nil {
-		return
-	}
-	x.barrier = nil
-	close(b.lifted)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.barriers[b.tree] == b {
-		delete(w.barriers, b.tree)
-	}
+	w.order(x)
 }
 
 // count adds a request to those that wait, within the limits.
