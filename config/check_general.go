@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -25,7 +26,7 @@ func (r *reader) failWith(k key, err error) {
 
 // warnIfAbsent only warns, since a file may be checked on another machine.
 func (r *reader) warnIfAbsent(k key, path string) {
-	if _, err := os.Stat(path); path != "" && err != nil {
+	if _, err := r.stat(path); path != "" && err != nil {
 		r.warn(k, cause(err), "it must be there when the gateway starts")
 	}
 }
@@ -97,7 +98,7 @@ func (r *reader) checkTransports(c *Config) {
 		if !r.given(k.at("listen")) && !dials {
 			t.Listen = []netip.AddrPort{netip.AddrPortFrom(netip.IPv4Unspecified(), defaultPort(name))}
 		}
-		r.checkTransport(k, name, &t)
+		r.checkTransport(k, name, c.PluginDir, &t)
 		c.Transports[name] = t
 
 		listening = listening || len(t.Listen) > 0
@@ -112,10 +113,10 @@ func (r *reader) checkTransports(c *Config) {
 	}
 }
 
-func (r *reader) checkTransport(k key, name string, t *Transport) {
+func (r *reader) checkTransport(k key, name, pluginDir string, t *Transport) {
 	builtIn := slices.Contains(builtInTransports, name)
-	if near := nearest(name, builtInTransports); !builtIn && t.Binary == "" && (near != "" || name == "rdma" || name == "infiniband") {
-		r.fail(k, "unknown transport", suggest(name, builtInTransports)+" (a transport of your own needs `binary`)")
+	if !builtIn && t.Binary == "" && !r.hasProgram(pluginDir, name) {
+		r.fail(k, "unknown transport", suggest(name, builtInTransports)+" (a transport of your own needs `binary`, or its program in plugin_dir)")
 	}
 	for setting, owner := range map[string]string{"provider": "iwarp", "version": "roce", "traffic_class": "roce"} {
 		if builtIn && name != owner && r.given(k.at(setting)) {
@@ -130,6 +131,13 @@ func (r *reader) checkTransport(k key, name string, t *Transport) {
 		r.fail(k.at("sha256"), "not a SHA-256 sum", "use the 64 digits that sha256sum prints")
 	}
 	r.warnIfAbsent(k.at("binary"), t.Binary)
+}
+
+// hasProgram tells a transport of the operator's own from a slip of the pen.
+func (r *reader) hasProgram(pluginDir, name string) bool {
+	self, _ := os.Executable()
+	_, err := r.stat(filepath.Join(cmp.Or(pluginDir, filepath.Dir(self)), "transport-"+name))
+	return err == nil
 }
 
 type listener struct {

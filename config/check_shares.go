@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"net"
-	"os"
 	"slices"
 	"strings"
 )
@@ -46,7 +45,7 @@ func (r *reader) checkLocalShare(k key, share *Share) {
 		r.fail(k.at("identity"), "a directory is always reached as the gateway's own user", "remove it")
 	}
 	share.Path = r.absolutePath(share.Path)
-	if info, err := os.Stat(share.Path); err == nil && !info.IsDir() {
+	if info, err := r.stat(share.Path); err == nil && !info.IsDir() {
 		r.fail(k.at("path"), "not a directory", "name the directory to share")
 	}
 	r.warnIfAbsent(k.at("path"), share.Path)

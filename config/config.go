@@ -121,6 +121,7 @@ type Credentials struct {
 // User may log in by NTLMv2.
 type User struct {
 	Name        string `koanf:"name"`
+	Domain      string `koanf:"domain"` // for passthrough logins at a filer
 	Credentials `koanf:",squash"`
 }
 

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -114,6 +115,7 @@ func loadExample(example string) error {
 	}
 	r := newReader("example", nil)
 	r.readFile = func(string) ([]byte, error) { return []byte("0123456789abcdef0123456789abcdef\n"), nil }
+	r.stat = func(string) (fs.FileInfo, error) { return os.Stat(".") }
 	_, err := r.load([]byte(example))
 	return err
 }

@@ -59,6 +59,7 @@ type reader struct {
 	file, absolute string
 	environ        []string
 	readFile       func(path string) ([]byte, error)
+	stat           func(path string) (fs.FileInfo, error)
 
 	lines      []string
 	aliased    map[*yaml.Node]bool
@@ -74,7 +75,7 @@ func newReader(file string, environ []string) *reader {
 	}
 	return &reader{
 		report: report{origins: map[key]origin{"": {source: file}}, failed: map[key]bool{}},
-		file:   file, absolute: absolute, environ: environ, readFile: readBounded,
+		file:   file, absolute: absolute, environ: environ, readFile: readBounded, stat: os.Stat,
 		aliased: map[*yaml.Node]bool{}, misspelled: map[key]bool{}, uncShares: map[string]string{},
 	}
 }

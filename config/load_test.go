@@ -125,6 +125,16 @@ func TestTextStaysAsTyped(t *testing.T) {
 	}
 }
 
+func TestSecretsThatYAMLAlters(t *testing.T) {
+	c := mustLoad(t, tcp+"users:\n- name: a\n  password: |\n    p #1\n- name: b\n  password: p #1\n- name: c\n  password: p # remark")
+	if got := c.Users[0].Password.Reveal(); got != "p #1" {
+		t.Errorf("a block was read as %q", got)
+	}
+	if got := c.Warnings.Error(); strings.Count(got, "is a comment") != 1 || !strings.Contains(got, ":7: users[1].password") {
+		t.Errorf("warnings: %s", got)
+	}
+}
+
 func TestSpellingsMeanTheSame(t *testing.T) {
 	for _, group := range [][]string{
 		{

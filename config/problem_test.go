@@ -27,6 +27,7 @@ var problemCases = []struct{ text, want string }{
 	{"transports: {tcp: {listen: [gateway]}}", "not an IP address"},
 	{"transports: {tcp: {provider: verbs}}", "only the iwarp transport"},
 	{"transports: {tcp: {sha256: abc}}", "not a SHA-256 sum"},
+	{"transports: {rdma: {}}", "use one of: tcp, roce, ib, iwarp"},
 	{"transports: {rcoe: {}}", `did you mean "roce"?`},
 	{"transports: {tcp: {}, iwarp: {listen: ['127.0.0.1:445']}}", "overlaps"},
 	{tcp + "users: {a: b}", "expected a list"},

@@ -212,6 +212,9 @@ func (r *reader) readList(k key, f field, from origin, text string) []any {
 	return values
 }
 
+// tightComment looks less like a remark than like the rest of a password.
+var tightComment = regexp.MustCompile(`^ #\S`)
+
 func (r *reader) walkScalar(k key, f field, n *yaml.Node) any {
 	isText := f.typ == secretType || f.typ.Kind() == reflect.String && f.tag.Get("kind") != "path"
 	source := r.sourceAt(n)
@@ -227,7 +230,12 @@ func (r *reader) walkScalar(k key, f field, n *yaml.Node) any {
 	case isBlank(n) && (f.typ == secretType || f.typ.Kind() == reflect.Bool):
 		r.fail(k, "the value is empty", "fill it in; if it starts with #, "+quoteIt)
 	case isBlank(n) || isNull(n) && !isText:
+	case n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0:
+		return r.read(k, f, r.origins[k], strings.TrimRight(n.Value, "\n")) // nobody means the block's line end
 	default:
+		if f.typ == secretType && n.Style == 0 && tightComment.MatchString(strings.TrimPrefix(source, n.Value)) {
+			r.warn(k, "the text from # on is a comment", "if it belongs to the secret, "+quoteIt)
+		}
 		return r.read(k, f, r.origins[k], n.Value)
 	}
 	return nil

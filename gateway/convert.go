@@ -103,7 +103,7 @@ func serverSettings(c *config.Config) server.Settings {
 func loginOptions(c *config.Config, log *slog.Logger) auth.ServerOptions {
 	options := auth.ServerOptions{Name: c.Server.Name, Keytab: c.Kerberos.Keytab, Krb5Config: c.Kerberos.Config, Log: log}
 	for _, user := range c.Users {
-		options.Users = append(options.Users, auth.User{Name: user.Name, NTHash: ntHash(user.Credentials)})
+		options.Users = append(options.Users, auth.User{Name: user.Name, Domain: user.Domain, NTHash: ntHash(user.Credentials)})
 	}
 	return options
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/smbdgw/smbdgw/config"
 	"github.com/smbdgw/smbdgw/gateway/internal/audit"
@@ -115,9 +116,26 @@ func (g *Gateway) apply(ctx context.Context, c *config.Config) error {
 		}, next.settings)
 		return nil
 	}
-	g.server.Apply(next.settings)
-	g.release(old)
+	g.retire(old, next)
 	return nil
+}
+
+// retire hands the server its new settings. Access ends at once, but the files
+// of a removed share may be on a filer that hangs, which is often why it is
+// being removed. Neither this reload nor the next waits long for those.
+func (g *Gateway) retire(old, next *generation) {
+	const patience = 2 * time.Second
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		g.server.Apply(next.settings)
+		g.release(old)
+	}()
+	select {
+	case <-done:
+	case <-time.After(patience):
+		g.log.Warn("files of removed users or shares are still being closed")
+	}
 }
 
 // prepare opens what next names. Shares that have not changed get the backend
@@ -141,7 +159,7 @@ func (g *Gateway) prepare(next, old *generation) (err error) {
 	for _, share := range c.Shares {
 		backend, err := g.backends.Open(backendShare(c, share))
 		if err != nil {
-			failures = append(failures, fmt.Errorf("share %q: %w", share.Name, err))
+			failures = append(failures, err)
 			continue
 		}
 		next.settings.Shares = append(next.settings.Shares, serverShare(share, backend))

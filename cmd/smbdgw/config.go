@@ -18,13 +18,18 @@ func validateCommand() *cobra.Command {
 		Long: `Report every problem in a configuration, with its line and a suggestion.
 
 This starts nothing and contacts no filer; "smbdgw doctor" does.`,
-		Example: "  smbdgw validate --config smbdgw.yaml",
-		Args:    cobra.NoArgs,
+		Example: `  smbdgw validate --config smbdgw.yaml
+  smbdgw validate --strict && systemctl restart smbdgw`,
+		Args: cobra.NoArgs,
 	}
 	t.addConfigFlag(cmd)
 	asJSON := jsonFlag(cmd)
+	strict := cmd.Flags().Bool("strict", false, "fail on warnings too, such as a directory that this machine lacks")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := config.Load(t.file)
+		if err == nil && *strict && len(c.Warnings) > 0 {
+			err = c.Warnings
+		}
 		if err != nil {
 			return printVerdict(cmd, *asJSON, "", nil, err)
 		}

@@ -12,6 +12,7 @@ func TestCommandsWithoutAGateway(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
 		"good.yaml": "state_dir: state\ntransports: {tcp: {}}\nusers: [{name: '007', password: hunter2}]\nshares: [{name: d, path: .}]",
+		"away.yaml": "transports: {tcp: {}}\nshares: [{name: d, path: absent}]",
 		"bad.yaml":  "state_dir: state\ntransports: {tcp: {listen: [x]}}\nusers: [{name: a, nt_hash: hunter2}]",
 	} {
 		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
@@ -24,6 +25,8 @@ func TestCommandsWithoutAGateway(t *testing.T) {
 		want        string
 	}{
 		{"validate --config good.yaml", "", 0, "is valid: 1 transport, 1 user, 0 filers, 1 share"},
+		{"--config away.yaml validate", "", 0, `warning: away.yaml:2: shares[0].path: "absent": no such file`},
+		{"validate --strict --config away.yaml", "", exitConfig, "no such file"},
 		{"validate --config bad.yaml", "", exitConfig, "all of them\nbad.yaml:3: users[0].nt_hash: not an NT hash"},
 		{"validate --json --config bad.yaml", "", exitConfig, `"key": "transports.tcp.listen[0]"`},
 		{"validate --config absent.yaml", "", exitConfig, "smbdgw init"},

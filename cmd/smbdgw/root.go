@@ -103,7 +103,7 @@ func (t *target) adminSocket() (string, error) {
 
 // call asks the running gateway.
 func call[In, Out any](cmd *cobra.Command, t *target, route control.Route[In, Out], in In) (out Out, err error) {
-	const patience = 3 * time.Minute // a reload may wait for a filer to close files
+	const patience = 2 * time.Minute // well above what a swap gives a plugin to start
 	socket, err := t.adminSocket()
 	if err != nil {
 		return out, err

@@ -76,6 +76,7 @@ func serve(cmd *cobra.Command, load func() (*config.Config, error), onReady func
 	notifySystemd(log, daemon.SdNotifyStopping)
 	go func() {
 		<-stops
+		signal.Stop(stops) // a third one kills
 		hurry()
 	}()
 	g.Shutdown(ctx)
