@@ -52,7 +52,7 @@ func openBrowser(t *testing.T, url string) *browser {
 	b.session = tab.SessionID
 	b.call("Log.enable", nil, nil)
 	b.call("Runtime.enable", nil, nil)
-	b.call("Emulation.setDeviceMetricsOverride", params{"width": 1280, "height": 860, "deviceScaleFactor": 1.5, "mobile": false}, nil)
+	b.call("Emulation.setDeviceMetricsOverride", params{"width": 1280, "height": 890, "deviceScaleFactor": 1.5, "mobile": false}, nil)
 	b.call("Page.navigate", params{"url": url}, nil)
 	return b
 }

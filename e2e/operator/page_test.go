@@ -34,7 +34,7 @@ shares:
 	page.await("#clients", "No client")
 
 	loadOverTCP(t, harness.GoSMB{Addr: g.Addr("tcp"), Share: "scratch", User: "editor", Sign: true}, 100_000)
-	loadOverRDMA(t, g, "scratch")
+	loadOverRDMA(t, g, "scratch", gently)
 	page.await("#clients .inline", "editor at 127.0.0.1")
 	page.await("#clients .inline", "signed")
 	page.await("#clients .rdma", "by RDMA")

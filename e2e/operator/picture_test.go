@@ -32,7 +32,7 @@ func TestPicture(t *testing.T) {
 	// The charts show a minute, so that long must pass.
 	loadOverTCP(t, harness.GoSMB{Addr: g.Addr("tcp"), Share: "scratch", User: "editor", Sign: true}, 1<<20)
 	time.Sleep(15 * time.Second)
-	loadOverRDMA(t, g, "projects")
+	loadOverRDMA(t, g, "projects", 0)
 	time.Sleep(45 * time.Second)
 
 	var picture struct{ Data []byte }

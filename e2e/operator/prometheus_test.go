@@ -36,7 +36,7 @@ func TestPrometheusAnswersEveryDashboardQuery(t *testing.T) {
 	g := harness.StartGateway(t, forwarding(harness.StartFiler(t))+"expect_rdma: [127.0.0.0/8]\n")
 	query := startPrometheus(t, g)
 	loadOverTCP(t, harness.GoSMB{Addr: g.Addr("tcp"), Share: "projects", User: "editor"}, 100_000)
-	loadOverRDMA(t, g, "projects")
+	loadOverRDMA(t, g, "projects", gently)
 
 	for _, expr := range []string{
 		`rate(smbdgw_data_bytes_total{transport="iwarp", placement="rdma"}[1m]) > 0`,

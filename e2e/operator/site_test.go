@@ -22,6 +22,8 @@ users:
   - {name: editor, password: editor-secret}
 `
 
+const gently = 10 * time.Millisecond
+
 // forwarding is a configuration with a forwarded share and a local one.
 func forwarding(filer *harness.Filer) string {
 	return front + `
@@ -54,9 +56,9 @@ func loadOverTCP(t *testing.T, client harness.GoSMB, size int) {
 }
 
 // loadOverRDMA runs "smbdgw bench" until the test ends. A delay keeps it from taking all the CPU.
-func loadOverRDMA(t *testing.T, g *harness.Gateway, share string) {
+func loadOverRDMA(t *testing.T, g *harness.Gateway, share string, delay time.Duration) {
 	relay := harness.StartRelay(t, g.Addr("iwarp"))
-	relay.SetDelay(10 * time.Millisecond)
+	relay.SetDelay(delay)
 	cmd := exec.Command(filepath.Join(g.Programs, "smbdgw"), "bench", "//"+relay.Addr+"/"+share,
 		"--user", "render", "--transport", "iwarp", "--duration", "10m", "--size", "8MiB", "--depth", "1")
 	cmd.Env = append(os.Environ(), "SMBDGW_PASSWORD=render-secret")
