@@ -2,7 +2,6 @@ package server
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/smbdgw/smbdgw/internal/auth"
 )
@@ -18,15 +17,15 @@ type settings struct {
 func index(from Settings) *settings {
 	s := &settings{Settings: from, byName: map[string]*Share{}}
 	for _, share := range from.Shares {
-		s.byName[strings.ToUpper(share.Name)] = &share
+		s.byName[auth.Fold(share.Name)] = &share
 	}
 	if from.IPC != nil {
-		s.byName[ipcName] = &Share{Name: ipcName, Backend: from.IPC}
+		s.byName[auth.Fold(ipcName)] = &Share{Name: ipcName, Backend: from.IPC}
 	}
 	return s
 }
 
-func (s *settings) share(name string) *Share { return s.byName[strings.ToUpper(name)] }
+func (s *settings) share(name string) *Share { return s.byName[auth.Fold(name)] }
 
 // successor returns the share that takes the place of old for this user, or
 // nil if the user must leave it.

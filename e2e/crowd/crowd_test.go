@@ -1,0 +1,91 @@
+package crowd
+
+import (
+	"bytes"
+	"encoding/binary"
+	"net"
+	"testing"
+
+	gosmb2 "github.com/hirochachacha/go-smb2"
+
+	"github.com/smbdgw/smbdgw/e2e/harness"
+)
+
+func TestAGoodClientIsServedAmongBadConnections(t *testing.T) {
+	const crowd, budget = 300, 150 << 20
+	gateway := harness.NewGateway(t, `
+limits: {login_time: 10m, stall_time: 10m}
+transports:
+  tcp: {listen: ["${addr:tcp}"]}
+  iwarp: {listen: ["${addr:iwarp}"], provider: software}
+users:
+  - {name: alice, password: secret}
+shares:
+  - {name: data, path: "${dir:data}"}
+`)
+	gateway.Programs = harness.FastPrograms(t)
+	gateway.Start()
+
+	announce := func(size uint32, sent int) []byte {
+		return append(binary.BigEndian.AppendUint32(nil, size), make([]byte, sent)...)
+	}
+	kinds := []struct {
+		transport string
+		sends     []byte
+		stays     bool
+	}{
+		{"tcp", nil, true},
+		{"tcp", announce(250_000, 100), true},
+		{"tcp", announce(250_000, 249_999), true},
+		{"tcp", announce(1<<24-1, 4096), false},
+		{"tcp", harness.Random(4096, 1), false},
+		{"iwarp", nil, false},
+		{"iwarp", []byte("MPA ID Req Frame\x00\x01\x00\x00"), false},
+		{"iwarp", harness.Random(4096, 2), false},
+	}
+	staying := 0
+	for i := range crowd {
+		kind := kinds[i%len(kinds)]
+		socket, err := net.Dial("tcp", gateway.Addr(kind.transport))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer socket.Close()
+		if _, err := socket.Write(kind.sends); kind.stays {
+			if staying++; err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	harness.Eventually(t, "the gateway to hold the patient ones only", func() bool {
+		return gateway.Metrics().Sum("smbdgw_connections", "transport=tcp") == float64(staying)
+	})
+
+	roundTrip(t, gateway.Addr("tcp"))
+	resident := gateway.Usage().Resident
+	if t.Logf("all processes together hold %d MiB", resident>>20); resident > budget {
+		t.Errorf("that is more than %d MiB", budget>>20)
+	}
+}
+
+func roundTrip(t *testing.T, addr string) {
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	socket, err := net.Dial("tcp", addr)
+	check(err)
+	defer socket.Close()
+	session, err := (&gosmb2.Dialer{Initiator: &gosmb2.NTLMInitiator{User: "alice", Password: "secret"}}).Dial(socket)
+	check(err)
+	share, err := session.Mount("data")
+	check(err)
+	data := harness.Random(3<<20, 3)
+	check(share.WriteFile("file", data, 0o644))
+	back, err := share.ReadFile("file")
+	if check(err); !bytes.Equal(back, data) {
+		t.Error("the data differs")
+	}
+}

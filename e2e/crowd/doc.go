@@ -1,0 +1,2 @@
+// Package crowd tests the gateway among many bad connections.
+package crowd

@@ -1,0 +1,2 @@
+// Package sharing tests what several users, gateways and channels see of each other.
+package sharing
