@@ -6,8 +6,6 @@ import (
 	"net"
 	"testing"
 
-	gosmb2 "github.com/hirochachacha/go-smb2"
-
 	"github.com/smbdgw/smbdgw/e2e/harness"
 )
 
@@ -19,7 +17,7 @@ transports:
   tcp: {listen: ["${addr:tcp}"]}
   iwarp: {listen: ["${addr:iwarp}"], provider: software}
 users:
-  - {name: alice, password: secret}
+  - {name: alice, password: `+harness.Password("alice")+`}
 shares:
   - {name: data, path: "${dir:data}"}
 `)
@@ -61,31 +59,13 @@ shares:
 		return gateway.Metrics().Sum("smbdgw_connections", "transport=tcp") == float64(staying)
 	})
 
-	roundTrip(t, gateway.Addr("tcp"))
+	share, data := harness.GoSMB{Addr: gateway.Addr("tcp"), Share: "data", User: "alice"}.Mount(t), harness.Random(3<<20, 3)
+	harness.Must(t, share.WriteFile("file", data, 0o644))
+	if back, err := share.ReadFile("file"); err != nil || !bytes.Equal(back, data) {
+		t.Errorf("the data differs: %v", err)
+	}
 	resident := gateway.Usage().Resident
 	if t.Logf("all processes together hold %d MiB", resident>>20); resident > budget {
 		t.Errorf("that is more than %d MiB", budget>>20)
-	}
-}
-
-func roundTrip(t *testing.T, addr string) {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	socket, err := net.Dial("tcp", addr)
-	check(err)
-	defer socket.Close()
-	session, err := (&gosmb2.Dialer{Initiator: &gosmb2.NTLMInitiator{User: "alice", Password: "secret"}}).Dial(socket)
-	check(err)
-	share, err := session.Mount("data")
-	check(err)
-	data := harness.Random(3<<20, 3)
-	check(share.WriteFile("file", data, 0o644))
-	back, err := share.ReadFile("file")
-	if check(err); !bytes.Equal(back, data) {
-		t.Error("the data differs")
 	}
 }
