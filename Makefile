@@ -46,8 +46,8 @@ package: ## Build a .deb and a tarball into dist/
 conformance: ## Run every smbtorture case
 	SMBDGW_CONFORMANCE=all go test -count=1 -timeout 3h -v ./e2e/conformance
 
-bench: ## Compare with Samba and HAProxy; ROWS selects rows by regular expression, PAIRS sets the repeats
-	go test -tags long -count=1 -timeout 3h -v ./e2e/bench -run '/$(ROWS)' $(if $(PAIRS),-pairs $(PAIRS))
+bench: ## Compare with Samba and HAProxy; ROWS selects rows by regular expression; ARGS takes -pairs, -mib and -span
+	go test -tags long -count=1 -timeout 3h -v ./e2e/bench -run '/$(ROWS)' $(ARGS)
 
 fuzz: ## Run every fuzz target for FUZZTIME
 	@go test -list '^Fuzz' $(PKGS) | \
@@ -58,7 +58,7 @@ fuzz: ## Run every fuzz target for FUZZTIME
 		done
 
 soak: ## Run verified load from 100 clients, with faults and reloads, for DURATION
-	go test -tags long -count=1 -timeout 0 -v ./e2e/soak -duration $(DURATION)
+	go test -tags long -count=1 -timeout 0 -v ./e2e/soak -duration $(DURATION) $(ARGS)
 
 clean: ## Remove what was built; the files of "make run" stay
 	rm -rf bin dist .run/programs .run/tools
