@@ -2,7 +2,6 @@ package iwarp
 
 import (
 	"encoding/binary"
-	"errors"
 	"hash/crc32"
 	"io"
 	"syscall"
@@ -29,9 +28,9 @@ type inbound struct {
 
 	// The arguments and results of recv, a method value made once.
 	recv    func(fd uintptr) bool
-	targets [2][]byte
+	targets [2]unix.Iovec
 	n       int
-	err     error
+	errno   syscall.Errno
 
 	head    [untaggedSize]byte
 	header  []byte    // the present segment's
@@ -49,12 +48,8 @@ func (in *inbound) init(raw syscall.RawConn) {
 }
 
 func (in *inbound) readVectors(fd uintptr) (done bool) {
-	for {
-		in.n, in.err = unix.Readv(int(fd), in.targets[:])
-		if !errors.Is(in.err, unix.EINTR) {
-			return !errors.Is(in.err, unix.EAGAIN)
-		}
-	}
+	in.n, in.errno = socketCall(unix.SYS_RECVMSG, fd, in.targets[:])
+	return in.errno != unix.EAGAIN
 }
 
 // read fills b.
@@ -62,15 +57,15 @@ func (in *inbound) read(b []byte) error {
 	n := copy(b, in.unread)
 	b, in.unread = b[n:], in.unread[n:]
 	for len(b) > 0 {
-		in.targets = [2][]byte{b, in.buffer}
+		in.targets = [2]unix.Iovec{vector(b), vector(in.buffer)}
 		if in.bulk > 0 {
-			in.targets[1] = in.buffer[:shortAhead]
+			in.targets[1].SetLen(shortAhead)
 		}
 		if err := in.raw.Read(in.recv); err != nil {
 			return err
 		}
-		if in.err != nil {
-			return in.err
+		if in.errno != 0 {
+			return in.errno
 		}
 		if in.n == 0 {
 			return io.EOF

@@ -120,12 +120,6 @@ func (o *outbound) seal() {
 	o.unsent = o.vectors
 }
 
-func vector(b []byte) unix.Iovec {
-	v := unix.Iovec{Base: unsafe.SliceData(b)}
-	v.SetLen(len(b))
-	return v
-}
-
 // flush writes the batch. It returns false if the socket is full and wait is not set.
 func (o *outbound) flush(wait bool) bool {
 	if len(o.vectors) == 0 {
@@ -140,13 +134,9 @@ func (o *outbound) flush(wait bool) bool {
 
 func (o *outbound) sendVectors(fd uintptr) (done bool) {
 	for len(o.unsent) > 0 {
-		header := unix.Msghdr{Iov: &o.unsent[0]}
-		header.SetIovlen(len(o.unsent))
-		n, _, errno := unix.Syscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&header)), unix.MSG_NOSIGNAL)
-		switch errno {
+		switch n, errno := socketCall(unix.SYS_SENDMSG, fd, o.unsent); errno {
 		case 0:
-			o.advance(int(n))
-		case unix.EINTR:
+			o.advance(n)
 		case unix.EAGAIN:
 			return !o.wait
 		default:
