@@ -24,22 +24,19 @@ var errLostWrites = errors.New("earlier writes to the file may have been lost")
 // Read implements vfs.File.
 func (f *file) Read(call vfs.Call, offset uint64, into *payload.Sink) error {
 	return f.do(&operation{call: call}, func(remote smbclient.File) error {
+		// A filer may return less than it has, and Linux would take the gap for
+		// zeros. So only the filer's word that the file has ended cuts a read short.
 		for {
 			before := into.Len()
 			err := remote.Read(call.Context, offset+uint64(before), into)
-			end := offset + uint64(into.Len())
-			// A filer may return less than it has, and Linux would take the gap for
-			// zeros. So a short read stands only where the file is known to end.
-			switch {
-			case before > 0 && errors.Is(err, ntstatus.EndOfFile), before > 0 && err == nil && into.Len() == before:
-				f.size.Store(end)
+			if err == nil && into.Len() == before && before < into.Size() {
+				err = ntstatus.EndOfFile
+			}
+			if before > 0 && errors.Is(err, ntstatus.EndOfFile) {
 				return nil
-			case err != nil || into.Len() == into.Size() || f.share == pipeShare:
+			}
+			if err != nil || into.Len() == into.Size() || f.share == pipeShare {
 				return err
-			case into.Len() == 0:
-				return ntstatus.EndOfFile
-			case end == f.size.Load():
-				return nil
 			}
 		}
 	})
@@ -55,9 +52,6 @@ func (f *file) Write(call vfs.Call, offset uint64, data []byte, flags smb2.Write
 			}
 			return err
 		})
-		if err == nil && offset+uint64(len(data)) > f.size.Load() {
-			f.size.Store(offset + uint64(len(data)))
-		}
 		if !retriedForEver(err) {
 			return err
 		}

@@ -142,6 +142,20 @@ func TestDownFilerGivesAStatusAndALogLine(t *testing.T) {
 	g.awaitLog(`msg="filer is unavailable" filer=nas`)
 }
 
+func TestClosingDoesNotWaitForALostFiler(t *testing.T) {
+	t.Parallel()
+	relay := harness.StartRelay(t, harness.StartFiler(t).Addr)
+	g := newGateway(t, relay.Addr, func(c *Config) { c.Hold = time.Hour })
+	c := g.client()
+	clean, dirty := c.open("clean"), c.open("dirty")
+	must(t, write(dirty, "x"))
+	relay.SetDown(true)
+	g.awaitLog("holding requests")
+	must(t, receive(t, inBackground(func() error { _, err := clean.Close(plain, false); return err })))
+	_, err := dirty.Close(plain, false)
+	wantError(t, "closing with unflushed writes", err, ntstatus.LostWritebehindData)
+}
+
 func TestHungFilerTimesOutAndComesBack(t *testing.T) {
 	t.Parallel()
 	relay := harness.StartRelay(t, harness.StartFiler(t).Addr)

@@ -31,7 +31,6 @@ type file struct {
 	reopening sync.Mutex
 	failed    atomic.Bool // failure is set
 	closed    atomic.Bool
-	size      atomic.Uint64 // where the file was last seen to end
 	// Acknowledged changes to the data, and how many of them a flush has covered.
 	changes, flushed atomic.Uint64
 
@@ -224,7 +223,10 @@ func (f *file) Close(call vfs.Call, wantStat bool) (response smb2.CloseResponse,
 	s := f.session
 	f.closed.Store(true)
 	call.Context = context.WithoutCancel(call.Context)
-	if o := (operation{call: call}); f.bound.Load().login.Err() == nil || f.lost() == nil {
+	if f.bound.Load().login.Err() != nil && !f.reclaimable() {
+		f.judge(nil, false) // nothing is left at the filer, so there is no need to wait for it
+	} else {
+		o := operation{call: call}
 		err = s.do(&o, func(l *login) (err error) {
 			if b := f.bound.Load(); b.login == l { // else it went with its login
 				remote := b.remote

@@ -13,6 +13,7 @@ import (
 	"github.com/smbdgw/smbdgw/internal/auth"
 	"github.com/smbdgw/smbdgw/internal/fscc"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/payload"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/vfs"
 )
@@ -42,6 +43,29 @@ func TestDataCrossesEveryDialectAndProtection(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestSteadyTransfersAllocateNothing(t *testing.T) {
+	file := newGateway(t, harness.StartFiler(t).Addr).client().open("file")
+	data := harness.Random(64<<10, 1)
+	var sink payload.Sink
+	for p := vfs.Plain; p <= vfs.Sealed; p++ {
+		call := vfs.Call{Context: t.Context(), Protection: p}
+		for name, transfer := range map[string]func() error{
+			"write": func() error { return file.Write(call, 0, data, 0) },
+			"read":  func() error { sink.Reset(data); return file.Read(call, 0, &sink) },
+		} {
+			must(t, file.Write(call, 0, data, 0))
+			// Under the race detector a sync.Pool drops items at random, so the best run counts.
+			least := 1.0
+			for try := 0; try < 2000 && least > 0; try++ {
+				least = testing.AllocsPerRun(1, func() { must(t, transfer()) })
+			}
+			if least > 0 {
+				t.Errorf("a %s with protection %d allocates %v times", name, p, least)
+			}
+		}
 	}
 }
 

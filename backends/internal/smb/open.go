@@ -127,7 +127,6 @@ func (f *file) remember(create *smb2.CreateRequest, response *smb2.CreateRespons
 	}}
 	f.opened, f.diskID = *response, response.OnDiskID
 	f.opened.Apple = nil
-	f.size.Store(response.Stat.Size)
 	f.deleting = create.Options&fscc.DeleteOnClose != 0
 	f.writeThrough = create.Options&fscc.WriteThrough != 0
 	if create.Disposition != fscc.Open && create.Disposition != fscc.OpenIf {

@@ -11,17 +11,23 @@ import (
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )
 
+func (f *file) reclaimable() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.failure == nil && (f.opened.Durable || f.opened.DurableV2 != nil)
+}
+
 // reclaim asks a new login for a durable open. It fails only if the login does.
 func (f *file) reclaim(l *login) error {
+	if !f.reclaimable() {
+		return nil
+	}
 	f.mu.Lock()
-	request, opened, gone := f.request, f.opened, f.failure != nil
+	request, opened := f.request, f.opened
 	if opened.Lease == nil {
 		opened.Oplock = f.oplock
 	}
 	f.mu.Unlock()
-	if gone || !opened.Durable && opened.DurableV2 == nil {
-		return nil
-	}
 	defer f.session.expectOplock()()
 	mode := f.bound.Load().remote.Mode
 	tree, err := l.tree(f.share, mode)

@@ -1,0 +1,148 @@
+// Package smbtest is an SMB server for tests that need a filer to misbehave. It
+// logs in and protects for real, serves one file from memory under any name,
+// and lets a script see each request and change its reply.
+package smbtest
+
+import (
+	"context"
+	"encoding/binary"
+	"io"
+	"net"
+	"sync"
+	"testing"
+
+	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/protect"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+)
+
+const user, password = "tester", "tester-secret"
+
+// Credential is the one account that a Server knows.
+func Credential() auth.Credential { return auth.NTLMCredential(user, "", auth.NTHash(password)) }
+
+// Exchange is a request, and the reply that is about to go.
+type Exchange struct {
+	Request smb2.Header
+	Message []byte
+	Sealed  bool // the request was
+
+	Reply      smb2.Header
+	Body       smb2.Body // nil for an error response
+	Sign, Seal bool
+	// Edit changes the reply before it is protected, and Tamper afterwards.
+	Edit   func(message []byte) []byte
+	Tamper func(frame []byte)
+	Silent bool // no reply goes
+	HangUp bool // the connection ends afterwards
+}
+
+// Fail turns the reply into an error response.
+func (x *Exchange) Fail(status ntstatus.Status) { x.Reply.Status, x.Body = status, nil }
+
+// Server answers one request at a time, across all its connections.
+type Server struct {
+	Dialect smb2.Dialect    // 3.1.1 if zero
+	Script  func(*Exchange) // may be nil
+
+	mu       sync.Mutex
+	content  []byte
+	sessions smb2.SessionID
+}
+
+// Listen serves a loopback port until the test ends, and returns its address.
+func (s *Server) Listen(t testing.TB) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var running sync.WaitGroup
+	running.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			context.AfterFunc(t.Context(), func() { conn.Close() })
+			running.Go(func() { s.Serve(conn) })
+		}
+	})
+	t.Cleanup(func() {
+		listener.Close()
+		running.Wait()
+	})
+	return listener.Addr().String()
+}
+
+// peer is the state of one connection, which has one session.
+type peer struct {
+	*Server
+	offer    smb2.Offer
+	keys     protect.Params
+	acceptor *auth.Acceptor
+	session  smb2.SessionID
+	signer   *protect.Signer
+	sealer   *protect.Sealer
+}
+
+// Serve answers on a connection until it ends.
+func (s *Server) Serve(conn net.Conn) {
+	defer conn.Close()
+	p := &peer{Server: s}
+	for {
+		var size uint32
+		if binary.Read(conn, binary.BigEndian, &size) != nil {
+			return
+		}
+		frame := make([]byte, size)
+		if _, err := io.ReadFull(conn, frame); err != nil {
+			return
+		}
+		_, sealed := protect.SealedSession(frame)
+		if sealed {
+			frame, _ = p.sealer.Open(frame)
+		}
+		for more := true; more; more = len(frame) > 0 {
+			x := &Exchange{Sealed: sealed}
+			var err error
+			if x.Message, frame, err = x.Request.Cut(frame); err != nil || !p.exchange(conn, x) {
+				return
+			}
+		}
+	}
+}
+
+func (p *peer) exchange(conn net.Conn, x *Exchange) (goOn bool) {
+	x.Reply, x.Seal, x.Sign = x.Request, x.Sealed, x.Request.Flags&smb2.FlagSigned != 0
+	x.Reply.Flags, x.Reply.NextCommand = smb2.FlagResponse, 0
+	p.mu.Lock()
+	p.answer(x)
+	if p.Script != nil {
+		p.Script(x)
+	}
+	if x.Body == nil {
+		x.Body = new(smb2.ErrorResponse)
+	}
+	frame := x.Body.Append(x.Reply.Append(nil))
+	p.mu.Unlock()
+	if x.Edit != nil {
+		frame = x.Edit(frame)
+	}
+	if x.Reply.Command == smb2.Negotiate || x.Reply.Status == ntstatus.MoreProcessingRequired {
+		p.keys.Preauth.Add(frame)
+	}
+	if x.Seal {
+		frame = append(make([]byte, protect.TransformHeaderSize), frame...)
+		p.sealer.Seal(frame, uint64(p.session))
+	} else if x.Sign && p.signer != nil && len(frame) >= smb2.HeaderSize {
+		p.signer.Sign(frame)
+	}
+	if x.Tamper != nil {
+		x.Tamper(frame)
+	}
+	if !x.Silent {
+		_, _ = conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
+	}
+	return !x.HangUp
+}
