@@ -129,6 +129,7 @@ func (d *Descriptor) Select(parts fscc.SecurityParts) *Descriptor {
 func (d *Descriptor) Update(parts fscc.SecurityParts, request *Descriptor) *Descriptor {
 	r := *request
 	r.DACL = mapEffective(r.DACL)
+	r.Control |= DACLPresent // to set no list is to set the null list
 	// A list counts as auto-inherited only if the client also asks for that,
 	// and the request itself is not stored.
 	if r.Control&DACLAutoInheritRequired == 0 {

@@ -1,6 +1,8 @@
 package local
 
 import (
+	"math"
+
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -140,7 +142,7 @@ func (f *file) allocatedRanges(c smb2.Control) ([]byte, error) {
 	return out, err
 }
 
-// nextData returns the first run of data from offset on. If there is none, it starts at atEnd.
+// nextData returns the first run of data from offset on. If there is none, it starts beyond every file.
 func nextData(fd int, offset uint64) (start, end uint64, err error) {
 	var hole int64
 	data, err := unix.Seek(fd, int64(offset), unix.SEEK_DATA)
@@ -148,7 +150,7 @@ func nextData(fd int, offset uint64) (start, end uint64, err error) {
 		hole, err = unix.Seek(fd, data, unix.SEEK_HOLE)
 	}
 	if errors.Is(err, unix.ENXIO) {
-		return atEnd, atEnd, nil
+		return math.MaxUint64, 0, nil
 	}
 	return uint64(data), uint64(hole), err
 }

@@ -53,7 +53,7 @@ func (f *file) copyInKernel(source *file, c smb2.Chunk) (done bool, err error) {
 	if err := source.open.CheckRead(c.From, length); err != nil {
 		return false, err
 	}
-	if c.To, err = f.placeWrite(c.To, length); err != nil {
+	if err := f.checkWrite(c.To, length); err != nil {
 		return false, err
 	}
 	defer f.dataChanged()

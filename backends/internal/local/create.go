@@ -16,6 +16,7 @@ import (
 func (o *opening) create() error {
 	f, p := o.file, o.place
 	f.directory = o.wantsDirectory()
+	p.name = p.unalias(p.name)
 	parent, err := o.checkCreate()
 	if err != nil {
 		return err

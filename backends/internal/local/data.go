@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"errors"
 	"math"
 
@@ -15,12 +16,8 @@ import (
 	"github.com/smbdgw/smbdgw/internal/vfs"
 )
 
-const (
-	// maxFileSize leaves room to round a size up.
-	maxFileSize = math.MaxInt64 - clusterSize
-	// atEnd is the offset of a write that appends (MS-FSA 2.1.5.4).
-	atEnd = math.MaxUint64
-)
+// maxFileSize leaves room to round a size up.
+const maxFileSize = math.MaxInt64 - clusterSize
 
 // inRange reports whether a range lies within the offsets that a file can have.
 func inRange(offset, length uint64) bool {
@@ -75,7 +72,7 @@ func (f *file) Write(_ vfs.Call, offset uint64, data []byte, flags smb2.WriteFla
 	f.enter()
 	defer f.leave()
 	length := uint64(len(data))
-	offset, err := f.placeWrite(offset, length)
+	err := f.checkWrite(offset, length)
 	if err != nil || length == 0 {
 		return status(err)
 	}
@@ -96,23 +93,16 @@ func (f *file) writeThrough(flags smb2.WriteFlags) error {
 	return f.sync()
 }
 
-// placeWrite returns where a write goes, if it may go there.
-func (f *file) placeWrite(offset, length uint64) (uint64, error) {
-	if offset == atEnd || !f.may(fscc.WriteData) {
-		size, err := f.size()
-		switch {
-		case err != nil:
-			return 0, err
-		case offset == atEnd:
-			offset = size
-		case offset < size: // the open may only append
-			return 0, ntstatus.AccessDenied
+func (f *file) checkWrite(offset, length uint64) error {
+	if !inRange(offset, length) {
+		return ntstatus.InvalidParameter
+	}
+	if !f.may(fscc.WriteData) { // it may only append
+		if size, err := f.size(); err != nil || offset < size {
+			return cmp.Or(err, error(ntstatus.AccessDenied))
 		}
 	}
-	if !inRange(offset, length) {
-		return 0, ntstatus.InvalidParameter
-	}
-	return offset, f.open.CheckWrite(offset, length)
+	return f.open.CheckWrite(offset, length)
 }
 
 func (f *file) write(offset uint64, data []byte) error {

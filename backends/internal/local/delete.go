@@ -104,8 +104,16 @@ func (f *file) unlink(path string) error {
 	if !p.symlink && (p.node.isDir() || p.node.Nlink == 1) {
 		f.values().Forget()
 	}
+	f.nameGone(p)
 	f.report(nameChange(p.node.isDir()), notify.Removed)
 	return nil
+}
+
+// nameGone notes that the open's name at p has been deleted or renamed.
+func (f *file) nameGone(p *place) {
+	if f.byAlias {
+		f.root.tunnel.Remember(p.dirPath, p.name)
+	}
 }
 
 func (p *place) remove(directory bool) error {

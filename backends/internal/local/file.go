@@ -29,12 +29,14 @@ type file struct {
 	access    fscc.Access
 	directory bool
 	alternate bool
+	byAlias   bool // it was opened by its 8.3 alias
 
-	mode     atomic.Uint32
-	position atomic.Uint64
-	written  atomic.Bool           // the data has been changed through this open
-	pinned   atomic.Int64          // the write time that such changes must leave, or 0
-	lost     atomic.Pointer[error] // why a flush has failed
+	mode         atomic.Uint32
+	position     atomic.Uint64
+	written      atomic.Bool           // the data has been changed through this open
+	pinned       atomic.Int64          // the write time that such changes must leave, or 0
+	keepsChanged atomic.Bool           // the change time has been set through this open
+	lost         atomic.Pointer[error] // why a flush has failed
 
 	// A call that has waited may run beside Close, so it holds life for reading.
 	life   sync.RWMutex

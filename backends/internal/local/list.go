@@ -141,8 +141,10 @@ func shownName(name string) string {
 
 // describeEntry reports false for a name that has gone, or that cannot be opened by its nature.
 func describeEntry(p *place, name string) (i info, listed bool, err error) {
-	if name == ".." && p.dirPath == "" {
-		name = "." // what is above the root is none of the client's business
+	if name == ".." { // what is above the root is none of the client's business
+		if dir, err := statAt(p.dir, ""); err != nil || dir.id() == p.root.id {
+			name = "."
+		}
 	}
 	if err := p.look(name); err != nil && (!errors.Is(err, unix.EACCES) || !p.symlink) {
 		return i, false, err

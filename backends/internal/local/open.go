@@ -18,7 +18,8 @@ const (
 	writeRights = fscc.WriteData | fscc.AppendData
 	readRights  = fscc.ReadData | fscc.Execute
 
-	reservedAccess fscc.Access = 0x0CE0FE00
+	reservedAccess     fscc.Access     = 0x0CE0FE00
+	reservedAttributes fscc.Attributes = 0x48 // of a volume label and a device
 )
 
 // errRaced means that the directory changed behind our back between two calls.
@@ -84,7 +85,7 @@ func (o *opening) check() (err error) {
 		return ntstatus.NotSupported
 	case o.has(fscc.DirectoryFile) && (o.has(fscc.NonDirectoryFile) || o.overwrites()),
 		o.has(fscc.DeleteOnClose) && o.wanted&fscc.Delete == 0 && o.Access&fscc.MaximumAllowed == 0,
-		o.AllocationSize > maxFileSize:
+		o.Attributes&reservedAttributes != 0, o.AllocationSize > maxFileSize:
 		return ntstatus.InvalidParameter
 	case o.Snapshot != 0:
 		return ntstatus.ObjectNameNotFound
@@ -159,6 +160,8 @@ func (o *opening) openExisting() (arbiter.Wait, error) {
 		return nil, errRaced
 	}
 	f.id, f.directory = i.id(), i.isDir() && !f.alternate
+	_, asked := names.Split(o.path.File)
+	f.byAlias = !names.Equal(asked, p.name)
 	if o.rights, err = o.rightsTo(f.fd, p); err != nil {
 		return nil, err
 	}
@@ -255,11 +258,10 @@ func (o *opening) authorize(i *info, writes bool) error {
 func (o *opening) request(stream string, created bool) *arbiter.Request {
 	r := &arbiter.Request{
 		File: o.file.id, Path: o.root.key(o.place.path()), Stream: stream, Access: o.file.access, Share: o.ShareMode,
-		Created: created, Overwrite: o.overwrites() && !created, Again: o.waited,
+		Directory: o.file.directory, Created: created, Overwrite: o.overwrites() && !created, Deletes: o.has(fscc.DeleteOnClose), Again: o.waited,
 		Client: &o.client, BreakTimeout: o.options.BreakTimeout,
 	}
 	switch {
-	case o.file.directory: // no directory leases
 	case o.Oplock == smb2.OplockLease:
 		r.Lease = o.Lease
 	case o.OplockBreak != nil:

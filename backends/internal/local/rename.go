@@ -119,6 +119,10 @@ func (f *file) move(target names.Path, replace bool, do func(*move) (arbiter.Wai
 		return nil, err
 	}
 	defer m.to.close()
+	if m.to.found && !names.Equal(m.name, m.to.name) { // the target was named by its alias
+		m.name = m.to.name
+	}
+	m.name = m.to.unalias(m.name)
 	dir, err := f.checkDirectory(m.to)
 	if err == nil {
 		_, err = f.mayAdd(m.to, f.directory)
@@ -152,6 +156,7 @@ func (m *move) rename() (arbiter.Wait, error) {
 		err = renameNew(m.from.dir, m.from.name, m.to.dir, m.name)
 	}
 	if wait == nil && err == nil {
+		m.nameGone(m.from)
 		m.open.Renamed(m.newKey())
 		m.host.changes.Renamed(nameChange(m.directory), oldKey, m.newKey())
 	}

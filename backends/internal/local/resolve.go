@@ -66,6 +66,9 @@ func (r *root) locate(path string) (*place, error) {
 	return p, nil
 }
 
+// unalias returns the long name that a new file should get in place of name.
+func (p *place) unalias(name string) string { return p.root.tunnel.Restore(p.dirPath, name) }
+
 func (r *root) openDirectory(path string) (*place, error) {
 	if path == "" {
 		return &place{root: r, dir: r.fd}, nil

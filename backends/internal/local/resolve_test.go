@@ -108,6 +108,17 @@ func TestWhatOnlyLinuxCanName(t *testing.T) {
 	bt.Want(t, c.Try("fifo", fscc.Open), ntstatus.AccessDenied)
 }
 
+func TestSavingByAliasKeepsTheLongName(t *testing.T) {
+	const long = "Quarterly report.docx"
+	c, alias := attach(t, t.TempDir()), names.Short(long)
+	c.Put(long, "first")
+	bt.Want(t, c.Try(alias, fscc.Open, bt.With(fscc.DeleteOnClose)), nil)
+	c.Put(alias, "second")
+	bt.Equal(t, "content", c.Get(long), "second")
+	bt.Want(t, c.Open("temp").TryRename(alias, true), nil)
+	bt.Equal(t, "listing", listed(c.Directory("")), long)
+}
+
 func TestAFileReplacedBehindOurBackIsSpared(t *testing.T) {
 	dir := t.TempDir()
 	c := attach(t, dir)

@@ -29,6 +29,7 @@ type root struct {
 	prefix string // its absolute path, with a slash at the end
 	xattrs bool   // its file system has user attributes
 	index  *dirindex.Index
+	tunnel names.Tunnel
 	users  int // shares and trees; guarded by Host.mu
 
 	monitor     outside.Monitor

@@ -131,9 +131,12 @@ func (f *file) applyBasic(i *info, s *fscc.Stat) {
 	if s.Attributes != 0 {
 		record.Attributes = record.Attributes&^settable | s.Attributes&settable
 	}
+	if s.Changed != 0 {
+		f.keepsChanged.Store(s.Changed != thawTime)
+	}
 	if s.Changed > 0 {
 		record.Changed, record.ChangedAtWrite = s.Changed, written
-	} else if s.Changed != freezeTime && *record != before {
+	} else if !f.keepsChanged.Load() && *record != before {
 		record.Changed = 0
 	}
 }

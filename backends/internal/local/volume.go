@@ -15,6 +15,7 @@ import (
 
 // What a volume can do (MS-FSCC 2.5.1).
 const (
+	exactSearch    = 0x00000001 // as on NTFS, though names match in any case too
 	preservesCase  = 0x00000002
 	unicodeNames   = 0x00000004
 	persistentACLs = 0x00000008
@@ -49,7 +50,7 @@ func (r *root) volumeID() []byte {
 }
 
 func (r *root) abilities() uint32 {
-	const always = preservesCase | unicodeNames | hardLinks
+	const always = exactSearch | preservesCase | unicodeNames | hardLinks
 	if r.xattrs {
 		return always | persistentACLs | sparseFiles | namedStreams | extendedAttrs
 	}

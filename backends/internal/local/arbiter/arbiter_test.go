@@ -140,6 +140,17 @@ func TestRenameAndDeleteRecallHandles(t *testing.T) {
 	s.admitted(s.plain())
 }
 
+func TestAnOpenThatDeletesRecallsHandles(t *testing.T) {
+	s := &scene{T: t}
+	holder, deleter := s.admitted(s.leased(1, read|handle)).Open, s.plain()
+	deleter.Deletes = true
+	wait := s.waits(deleter)
+	s.sent(read|handle, read, 2)
+	holder.Close()
+	<-wait
+	s.admitted(deleter)
+}
+
 // Whatever clients do, one that caches writes is alone with the data, a write
 // ends every other cache, and the last close leaves nothing behind.
 func TestCachesStayCoherent(t *testing.T) {

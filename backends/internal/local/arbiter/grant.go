@@ -66,7 +66,8 @@ func (s *stream) makeRoom(r *Request, own *cache, blocking []*Open) (wait bool) 
 		}
 		c.revoke(lost)
 	}
-	return wait
+	// A cached handle would keep a deleted file in the directory.
+	return wait || r.Deletes && recallHandles(opens, own)
 }
 
 func (c *cache) ignores(access fscc.Access) bool {
@@ -78,6 +79,9 @@ func (c *cache) ignores(access fscc.Access) bool {
 
 // grant gives o as much of what r asks for as the other opens allow.
 func (t *Table) grant(o *Open, r *Request, own *cache) Grant {
+	if r.Directory {
+		return Grant{Open: o}
+	}
 	allowed := o.stream.cacheable(own, r.Lease != nil)
 	if r.Lease != nil {
 		return Grant{Open: o, Oplock: smb2.OplockLease, Lease: t.grantLease(o, r, own, allowed)}

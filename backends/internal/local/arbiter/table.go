@@ -83,8 +83,10 @@ type Request struct {
 	Stream    string
 	Access    fscc.Access
 	Share     fscc.ShareMode
+	Directory bool // which gets no oplock or lease
 	Created   bool // the stream has just been made for this open
 	Overwrite bool
+	Deletes   bool // the open is made in order to delete
 	Again     bool // the request has waited before
 
 	Oplock       smb2.OplockLevel
