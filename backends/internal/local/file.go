@@ -112,7 +112,7 @@ func (f *file) Lock(call vfs.Call, ranges []smb2.LockRange) error {
 	case !f.may(fscc.ReadData | fscc.WriteData):
 		return ntstatus.AccessDenied
 	}
-	return f.open.Lock(call, ranges, f.options.MaxLocks)
+	return f.open.Lock(call, ranges)
 }
 
 func (f *file) AckOplock(_ vfs.Call, level smb2.OplockLevel) (smb2.OplockLevel, error) {

@@ -53,8 +53,6 @@ type Options struct {
 	// MaxSyscalls is how many operations may be in the kernel at once, and so
 	// how many threads a hung disk can take.
 	MaxSyscalls int
-	// MaxLocks is how many byte-range locks one open may hold.
-	MaxLocks int
 }
 
 // A Share is a directory being served.
@@ -70,7 +68,6 @@ type Share struct {
 func (h *Host) OpenShare(o Options) (*Share, error) {
 	o.BreakTimeout = cmp.Or(o.BreakTimeout, 35*time.Second) // as on Windows
 	o.MaxSyscalls = cmp.Or(o.MaxSyscalls, 128)
-	o.MaxLocks = cmp.Or(o.MaxLocks, 16384)
 	r, err := h.useRoot(o.Path)
 	if err != nil {
 		return nil, fmt.Errorf("directory %s: %w", o.Path, err)

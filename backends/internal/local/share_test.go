@@ -103,12 +103,17 @@ func TestRacingCreatesMakeOneFile(t *testing.T) {
 	bt.Equal(t, "files made", made.Load(), 50)
 }
 
-func TestLocksAreLimited(t *testing.T) {
-	f := bt.Attach(t, serve(t, newHost(), Options{Path: t.TempDir(), MaxLocks: 1}), "alice").Open("file")
-	bt.Want(t, f.TryLock(0, 1, smb2.LockShared), nil)
-	bt.Want(t, f.TryLock(1, 1, smb2.LockShared), ntstatus.InsufficientResources)
-	bt.Want(t, f.TryLock(0, 1, smb2.LockUnlock), nil)
-	bt.Want(t, f.TryLock(1, 1, smb2.LockShared), nil)
+func TestAFullShareHoldsUpNoOther(t *testing.T) {
+	h := newHost()
+	full := serve(t, h, Options{Path: t.TempDir(), MaxSyscalls: 1})
+	c, other := bt.Attach(t, full, "alice"), bt.Attach(t, serve(t, h, Options{Path: t.TempDir()}), "alice")
+	full.enter() // as a call would that hangs in the kernel
+	result := make(chan error, 1)
+	go func() { result <- c.Try("file", fscc.Create) }()
+	other.Put("file", "served")
+	bt.Equal(t, "calls let through", len(result), 0)
+	full.leave()
+	bt.Want(t, bt.Receive(t, result), nil)
 }
 
 func TestReadAndWriteAllocateNothing(t *testing.T) {

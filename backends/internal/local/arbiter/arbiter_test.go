@@ -106,7 +106,7 @@ func TestWhatIsGranted(t *testing.T) {
 	batch.Oplock = smb2.OplockBatch
 	bt.Equal(t, "an oplock beside cached handles", s.admitted(batch).Oplock, smb2.OplockNone)
 
-	bt.Want(t, other.Open.Lock(vfs.Call{}, []smb2.LockRange{{Length: 1, Flags: smb2.LockShared}}, 1), nil)
+	bt.Want(t, other.Open.Lock(vfs.Call{}, []smb2.LockRange{{Length: 1, Flags: smb2.LockShared}}), nil)
 	s.sent(read, none, 3)
 	bt.Equal(t, "beside a lock", s.admitted(s.leased(3, all)).Lease.State, none)
 }

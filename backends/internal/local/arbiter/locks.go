@@ -52,8 +52,8 @@ func (o *Open) CheckWrite(offset, length uint64) error {
 	return nil
 }
 
-// Lock serves a LOCK request (MS-SMB2 3.3.5.14). The open may hold limit locks.
-func (o *Open) Lock(call vfs.Call, ranges []smb2.LockRange, limit int) error {
+// Lock serves a LOCK request (MS-SMB2 3.3.5.14).
+func (o *Open) Lock(call vfs.Call, ranges []smb2.LockRange) error {
 	if len(ranges) == 0 {
 		return ntstatus.InvalidParameter
 	}
@@ -72,7 +72,7 @@ func (o *Open) Lock(call vfs.Call, ranges []smb2.LockRange, limit int) error {
 			return ntstatus.InvalidLockRange
 		}
 	}
-	w, err := o.stream.locks.take(wanted, mayWait, limit)
+	w, err := o.stream.locks.take(wanted, mayWait)
 	if w != nil {
 		call.Waiting()
 		err = o.stream.locks.await(w, call.Context.Done())
@@ -84,14 +84,10 @@ func (o *Open) Lock(call vfs.Call, ranges []smb2.LockRange, limit int) error {
 	return err
 }
 
-// take takes all of one open's locks or none, or queues the only one.
-func (l *locks) take(wanted []lock, mayWait bool, limit int) (*waiter, error) {
+// take takes all the locks or none, or queues the only one.
+func (l *locks) take(wanted []lock, mayWait bool) (*waiter, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	o := wanted[0].Owner
-	if o.locksHeld+len(wanted) > limit {
-		return nil, ntstatus.InsufficientResources
-	}
 	for i, next := range wanted {
 		if l.held.Add(next) {
 			continue
@@ -106,7 +102,6 @@ func (l *locks) take(wanted []lock, mayWait bool, limit int) (*waiter, error) {
 		l.queue = append(l.queue, w)
 		return w, nil
 	}
-	o.locksHeld += len(wanted)
 	return nil, nil
 }
 
@@ -138,7 +133,6 @@ func (l *locks) unlock(o *Open, ranges []smb2.LockRange) error {
 		case !l.held.Unlock(o, span):
 			return ntstatus.RangeNotLocked
 		}
-		o.locksHeld--
 	}
 	return nil
 }
@@ -148,19 +142,16 @@ func (l *locks) release(o *Open) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	o.closed = true
-	if o.locksHeld > 0 {
-		l.held.Release(o)
-	}
+	l.held.Release(o)
 	l.serveQueue()
 }
 
 func (l *locks) serveQueue() {
 	l.queue = slices.DeleteFunc(l.queue, func(w *waiter) bool {
-		switch o := w.lock.Owner; {
-		case o.closed:
+		switch {
+		case w.lock.Owner.closed:
 			w.result <- ntstatus.RangeNotLocked
 		case l.held.Add(w.lock):
-			o.locksHeld++
 			w.result <- nil
 		default:
 			return false

@@ -71,9 +71,7 @@ type Open struct {
 	deleteOnClose bool
 	cache         *cache      // nil without an oplock or lease
 	disturbs      atomic.Bool // a change of the data has a cache to break
-
-	locksHeld int  // guarded by stream.locks.mu,
-	closed    bool // as is this
+	closed        bool        // guarded by stream.locks.mu
 }
 
 // A Request asks to open a stream of a file that exists.
