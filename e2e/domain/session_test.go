@@ -1,0 +1,155 @@
+package domain
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/oiweiwei/gokrb5.fork/v9/client"
+	"github.com/oiweiwei/gokrb5.fork/v9/config"
+	"github.com/oiweiwei/gokrb5.fork/v9/credentials"
+	"github.com/oiweiwei/gokrb5.fork/v9/messages"
+	"github.com/oiweiwei/gokrb5.fork/v9/types"
+
+	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/auth/spnego"
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/smbclient"
+)
+
+// smbclient neither holds a session open nor authenticates again, so these tests use the project's
+// own client.
+
+// heldTicket logs in as the Linux kernel does: with a ticket that it was given, asking for no reply.
+type heldTicket struct {
+	user   string
+	held   atomic.Pointer[oneWayLogin]
+	logins atomic.Int32
+}
+
+// fetch gets the user a fresh ticket to the gateway, and returns a time by which it has ended. Their
+// cache must not hold one yet.
+func (h *heldTicket) fetch(t *testing.T, d *domain, lifetime time.Duration) time.Time {
+	t.Helper()
+	settings, err := config.Load(d.config)
+	check(t, err)
+	settings.LibDefaults.TicketLifetime, settings.LibDefaults.UDPPreferenceLimit = lifetime, 1
+	cache, err := credentials.LoadCCache(d.cache(h.user))
+	check(t, err)
+	kinit, err := client.NewFromCCache(cache, settings)
+	check(t, err)
+	defer kinit.Destroy()
+	ticket, key, err := kinit.GetServiceTicket("cifs/" + gatewayHost)
+	check(t, err)
+	h.held.Store(&oneWayLogin{h.user, ticket, key})
+	return time.Now().Add(lifetime)
+}
+
+func (h *heldTicket) Initiate(context.Context, string) (auth.Initiator, error) {
+	h.logins.Add(1)
+	return h.held.Load(), nil
+}
+
+type oneWayLogin struct {
+	user   string
+	ticket messages.Ticket
+	key    types.EncryptionKey
+}
+
+func (l *oneWayLogin) SessionKey() []byte { return l.key.KeyValue }
+
+func (l *oneWayLogin) Step(token []byte) ([]byte, error) {
+	if token != nil {
+		return nil, nil
+	}
+	proof, err := types.NewAuthenticator(realm, types.NewPrincipalName(1, l.user))
+	if err != nil {
+		return nil, err
+	}
+	request, err := messages.NewAPReq(l.ticket, l.key, proof)
+	if err != nil {
+		return nil, err
+	}
+	message, err := request.Marshal()
+	return spnego.NewInit(spnego.Frame(spnego.Kerberos, append([]byte{1, 0}, message...)), spnego.Kerberos).Encode(), err
+}
+
+// connect reaches the passthrough share, in a session of its own.
+func connect(t *testing.T, credential auth.Credential) *smbclient.Tree {
+	t.Helper()
+	conn, err := smbclient.Dial(t.Context(), gatewayHost+":445", smbclient.Options{})
+	check(t, err)
+	t.Cleanup(conn.Close)
+	session, err := conn.Login(t.Context(), smbclient.Login{Credential: credential, Protection: smbclient.Signed})
+	check(t, err)
+	tree, err := session.Connect(t.Context(), smbclient.Mode{}, "data")
+	check(t, err)
+	return tree
+}
+
+func create(t *testing.T, tree *smbclient.Tree, name string) smbclient.File {
+	t.Helper()
+	file, _, err := tree.Open(t.Context(), smbclient.Mode{}, &smb2.CreateRequest{OpenParams: smb2.OpenParams{
+		Name: name, Access: fscc.FileRead | fscc.FileWrite, Disposition: fscc.Create, Impersonation: 2,
+	}})
+	check(t, err)
+	return file
+}
+
+const shortLife = 20 * time.Second
+
+// startExpiry opens a file with a short ticket. Other tests run while that expires.
+func (s *site) startExpiry(t *testing.T) (finish func(*testing.T)) {
+	ticket := &heldTicket{user: "bob"}
+	end := ticket.fetch(t, s.domain, shortLife)
+	file := create(t, connect(t, ticket), "long-lived")
+	return func(t *testing.T) {
+		harness.Eventually(t, "the ticket to expire", func() bool { return time.Now().After(end) })
+		if err := file.Write(t.Context(), 0, []byte("stale"), 0); err == nil {
+			t.Fatal("the session outlived its ticket")
+		}
+		s.gateway.AwaitLog(t, "the ticket expired")
+	}
+}
+
+// startRenewal is like startExpiry, but the client has a new ticket when it is asked for one.
+func (s *site) startRenewal(t *testing.T) (finish func(*testing.T)) {
+	ticket := &heldTicket{user: "dave"}
+	end := ticket.fetch(t, s.domain, shortLife)
+	tree := connect(t, ticket)
+	file := create(t, tree, "renewed")
+	ticket.fetch(t, s.domain, time.Hour)
+	return func(t *testing.T) {
+		harness.Eventually(t, "the ticket to expire", func() bool { return time.Now().After(end) })
+		check(t, file.Write(t.Context(), 0, []byte("fresh"), 0))
+		check(t, file.Flush(t.Context()))
+		if n := ticket.logins.Load(); n != 2 {
+			t.Errorf("%d logins, want the first and one more", n)
+		}
+
+		// The gateway must now log in to the filer again, and only the new ticket will do.
+		harness.Run(t, "smbcontrol", "--configfile="+s.path(filerConf), "all", "kill-client-ip", gatewayIP)
+		s.gateway.AwaitLog(t, "filer lost", "dave@"+realm)
+		create(t, tree, "reconnected")
+		s.wantOwner(t, "reconnected", "dave")
+	}
+}
+
+func (s *site) kdcDown(t *testing.T) {
+	bob, err := auth.KerberosCredential(auth.KerberosAccount{User: "bob", Password: password("bob"), Krb5Config: s.config})
+	check(t, err)
+	file := create(t, connect(t, bob), "established")
+	s.controller.Kill()
+
+	check(t, file.Write(t.Context(), 0, []byte("still here"), 0))
+	check(t, file.Flush(t.Context()))
+	succeeds(t)(s.try("bob", "bobs", "ls")) // a login needs no KDC
+	if out, _ := s.try("bob", "data", "ls"); !strings.Contains(out, "NT_STATUS_") {
+		t.Errorf("a new delegation without a KDC:\n%s", out)
+	}
+	s.gateway.AwaitLog(t, "no KDC of "+realm+" answers")
+}
