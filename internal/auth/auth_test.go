@@ -63,8 +63,10 @@ func wantError(t *testing.T, err, kind error, cause string) {
 }
 
 func TestConfiguredUsers(t *testing.T) {
-	s := serverWith("Render", "Ирина", "Οδυσσεύς")
-	for typed, want := range map[string]string{"rENDER": "Render", "ИРИНА": "Ирина", "ΟΔΥΣΣΕΎΣ": "Οδυσσεύς"} {
+	s := serverWith("Render", "Ирина", "Οδυσσεύς", "Zoe\u0308")
+	for typed, want := range map[string]string{
+		"rENDER": "Render", "ИРИНА": "Ирина", "ΟΔΥΣΣΕΎΣ": "Οδυσσεύς", "ZOË": "Zoe\u0308",
+	} {
 		done, err := login(s, password(typed, "secret"), nil)
 		if err != nil {
 			t.Fatalf("%s: %v", typed, err)

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/smbdgw/smbdgw/internal/auth/ntlm"
 )
 
@@ -34,8 +36,9 @@ func (u User) String() string { return u.Name }
 // NTHash returns the hash that stands for a password in NTLM. It is as secret as the password.
 func NTHash(password string) [16]byte { return ntlm.Hash(password) }
 
-// Fold returns the form that all spellings of one name share, whatever their letter case.
-func Fold(name string) string { return strings.ToLower(strings.ToUpper(name)) }
+// Fold returns the form that all spellings of one name share, whatever their letter case and
+// whether or not their accents are composed.
+func Fold(name string) string { return strings.ToLower(strings.ToUpper(norm.NFC.String(name))) }
 
 // Identity is a user who has logged in. Its fields never change.
 type Identity struct {
@@ -56,7 +59,8 @@ func (id *Identity) String() string { return id.Name }
 func (id *Identity) Matches(entry string) bool {
 	if id.Domain {
 		// A domain tells apart some names that Fold does not, such as those with ı and i.
-		same := func(s string) bool { return s != "" && ntlm.Upper(s) == ntlm.Upper(entry) }
+		entry = ntlm.Upper(norm.NFC.String(entry))
+		same := func(s string) bool { return s != "" && ntlm.Upper(s) == entry }
 		return same(id.Name) || same(id.SID) || slices.ContainsFunc(id.Groups, same)
 	}
 	return Fold(entry) == Fold(id.Name)
