@@ -27,13 +27,6 @@ shares:
   - {name: data, path: "${dir:data}"}
 `
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // client has one connection and never makes another, so any cut is an error.
 type client struct {
 	t      *testing.T
@@ -42,31 +35,36 @@ type client struct {
 	rounds atomic.Int64
 }
 
+func startDialer(t *testing.T, gw *harness.Gateway) *pluginhost.Process {
+	t.Helper()
+	program, err := pluginhost.Find(gw.Programs, "iwarp")
+	harness.Must(t, err)
+	p, err := pluginhost.Start(t.Context(), pluginhost.Config{
+		Name: "iwarp", Program: program, Settings: map[string]string{"provider": "software"},
+	})
+	harness.Must(t, err)
+	t.Cleanup(p.Close)
+	return p
+}
+
 func connect(t *testing.T, gw *harness.Gateway, transport string) *client {
 	t.Helper()
 	var options smbclient.Options
 	if transport != "tcp" {
-		program, err := pluginhost.Find(gw.Programs, transport)
-		check(t, err)
-		p, err := pluginhost.Start(t.Context(), pluginhost.Config{
-			Name: transport, Program: program, Settings: map[string]string{"provider": "software"},
-		})
-		check(t, err)
-		t.Cleanup(p.Close)
-		options.Dialer = p
+		options.Dialer = startDialer(t, gw)
 	}
 	conn, err := smbclient.Dial(t.Context(), gw.Addr(transport), options)
-	check(t, err)
+	harness.Must(t, err)
 	t.Cleanup(conn.Close)
 	session, err := conn.Login(t.Context(), smbclient.Login{Credential: auth.NTLMCredential("alice", "", auth.NTHash("alice-secret"))})
-	check(t, err)
+	harness.Must(t, err)
 	tree, err := session.Connect(t.Context(), smbclient.Mode{}, "data")
-	check(t, err)
+	harness.Must(t, err)
 	file, _, err := tree.Open(t.Context(), smbclient.Mode{}, &smb2.CreateRequest{OpenParams: smb2.OpenParams{
 		Name:   rand.Text(),
 		Access: fscc.GenericRead | fscc.GenericWrite, Disposition: fscc.OpenIf,
 	}})
-	check(t, err)
+	harness.Must(t, err)
 	return &client{t: t, conn: conn, file: file}
 }
 

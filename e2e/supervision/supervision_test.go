@@ -36,15 +36,15 @@ func TestASwapGoesUnnoticedUntilItDrains(t *testing.T) {
 		now := gw.Transport("iwarp")
 		return len(now.Draining) == 1 && now.Draining[0].PID == old && len(gw.Transport("tcp").Draining) == 0
 	})
-	check(t, connect(t, gw, "tcp").round())
-	check(t, connect(t, gw, "iwarp").round())
-	check(t, rdma.round())
+	harness.Must(t, connect(t, gw, "tcp").round())
+	harness.Must(t, connect(t, gw, "iwarp").round())
+	harness.Must(t, rdma.round())
 
 	gw.Run("swap", "iwarp", "--drain", "10ms")
 	gw.Run("swap", "tcp", "--drain", "10ms")
 	awaitCut(t, rdma)
 	harness.Eventually(t, "the old process to end", func() bool { return !harness.Alive(old) })
-	check(t, tcp.round())
+	harness.Must(t, tcp.round())
 }
 
 func TestAFaultCostsOnlyTheRDMAConnectionsOfThatTransport(t *testing.T) {
@@ -55,7 +55,7 @@ func TestAFaultCostsOnlyTheRDMAConnectionsOfThatTransport(t *testing.T) {
 			gw.SignalPlugin("tcp", signal)
 			awaitRestarts(t, gw, "tcp", i+1)
 		}, tcp, rdma)
-		check(t, connect(t, gw, "tcp").round())
+		harness.Must(t, connect(t, gw, "tcp").round())
 
 		undisturbed(t, func() {
 			gw.SignalPlugin("iwarp", signal)
@@ -64,13 +64,13 @@ func TestAFaultCostsOnlyTheRDMAConnectionsOfThatTransport(t *testing.T) {
 		awaitCut(t, rdma)
 		rdma = connect(t, gw, "iwarp")
 	}
-	check(t, rdma.round())
+	harness.Must(t, rdma.round())
 }
 
 func TestAFailedSwapSaysWhyAndGoesUnnoticed(t *testing.T) {
 	gw := harness.StartGateway(t, configuration)
 	future := filepath.Join(gw.Dir("programs"), "future")
-	check(t, os.WriteFile(future, []byte("#!/bin/sh\necho '1|2|unix|/none|grpc|'\n"), 0o700))
+	harness.Must(t, os.WriteFile(future, []byte("#!/bin/sh\necho '1|2|unix|/none|grpc|'\n"), 0o700))
 	pid := gw.Transport("iwarp").PID
 	undisturbed(t, func() {
 		for why, flags := range map[string][]string{
@@ -87,7 +87,7 @@ func TestAFailedSwapSaysWhyAndGoesUnnoticed(t *testing.T) {
 	if now := gw.Transport("iwarp"); now.PID != pid || now.State != "running" {
 		t.Errorf("process %d became %+v", pid, now)
 	}
-	check(t, connect(t, gw, "iwarp").round())
+	harness.Must(t, connect(t, gw, "iwarp").round())
 }
 
 func TestAKilledGatewayLeavesNoOrphanEvenAFrozenOne(t *testing.T) {

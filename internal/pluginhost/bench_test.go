@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -100,4 +101,35 @@ func BenchmarkTransfers(b *testing.B) {
 		}
 		readers.Wait()
 	})
+}
+
+// BenchmarkIdle reports what 1,000 idle connections cost in both processes
+// together. Each iteration is a second.
+func BenchmarkIdle(b *testing.B) {
+	const connections = 1000
+	r := start(b, Config{})
+	empty := r.memory()
+	for range connections {
+		c := r.dial()
+		roundTrip(b, c, "hello")
+		go c.Receive(fresh) //nolint:errcheck // it waits, as a server would, until the end
+	}
+	before := r.cpu()
+	for b.Loop() {
+		time.Sleep(time.Second)
+	}
+	b.ReportMetric(100*float64(r.cpu()-before)/float64(b.Elapsed()), "%core")
+	b.ReportMetric(float64(r.memory()-empty)/connections, "KiB/connection")
+}
+
+// memory returns the KiB that both processes occupy, with shared pages counted once.
+func (r *rig) memory() (total int) {
+	for _, pid := range []int{os.Getpid(), r.PID()} {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+		_, rest, _ := strings.Cut(string(text), "Pss:")
+		var size int
+		_, _ = fmt.Sscan(rest, &size)
+		total += size
+	}
+	return total
 }

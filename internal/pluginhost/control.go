@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -54,8 +55,9 @@ func addressList(addresses []netip.AddrPort) *pb.Addresses {
 func (p *Process) Listen(ctx context.Context, addresses []netip.AddrPort) error {
 	ctx, done := p.bound(ctx)
 	defer done()
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
-	defer cancel()
+	// A program that cannot give up its addresses could never be swapped.
+	stuck := time.AfterFunc(callLimit, func() { p.fail(fmt.Errorf("it has been changing its listeners for %v", callLimit)) })
+	defer stuck.Stop()
 	if _, err := p.control.Listen(ctx, addressList(addresses)); err != nil {
 		return p.explain(ctx, err)
 	}
@@ -117,7 +119,7 @@ func (p *Process) describe(ctx context.Context) {
 
 	reply, err := p.control.Describe(ctx, &pb.Empty{})
 	if err != nil {
-		p.log.Debug("no description", "error", err)
+		p.log.Debug("no description", "error", p.explain(ctx, err))
 		return
 	}
 	d.mu.Lock()

@@ -22,6 +22,7 @@ import (
 
 	"github.com/smbdgw/smbdgw/internal/pluginwire"
 	"github.com/smbdgw/smbdgw/internal/pluginwire/pb"
+	"github.com/smbdgw/smbdgw/internal/shm"
 	"github.com/smbdgw/smbdgw/plugins/transport"
 )
 
@@ -72,25 +73,35 @@ func (p *Process) launch() error {
 	if err := checkSum(p.config.Program, p.config.SHA256); err != nil {
 		return err
 	}
+	pulse, pulseFD, err := shm.Create("smbdgw-pulse", pluginwire.PulseSize)
+	if err != nil {
+		return err
+	}
+	pulseFile := os.NewFile(uintptr(pulseFD), "pulse")
+	defer pulseFile.Close()
 	handover, far, err := pluginwire.SocketPair()
 	if err != nil {
+		shm.Unmap(pulse)
 		return err
 	}
 	farFile := os.NewFile(uintptr(far), "hand-over")
-	err = p.connect(farFile)
-	farFile.Close()
-	if err == nil {
+	defer farFile.Close()
+
+	if err = p.connect(farFile, pulseFile); err == nil {
 		err = p.open()
 	}
 	if err != nil {
+		shm.Unmap(pulse)
 		handover.Close()
 		return err
 	}
-	p.handover = handover
+	go p.receiveOffers(handover)
+	go p.watch(pulse)
 	return nil
 }
 
-func (p *Process) connect(handover *os.File) error {
+// connect passes the files as the descriptors from pluginwire.HandoverFD on.
+func (p *Process) connect(files ...*os.File) error {
 	p.child = newChild(p)
 	var socketDir string
 	client := plugin.NewClient(&plugin.ClientConfig{
@@ -106,7 +117,7 @@ func (p *Process) connect(handover *os.File) error {
 		GRPCDialOptions:  []grpc.DialOption{grpc.WithStatsHandler(&p.controlBytes)},
 		RunnerFunc: func(_ hclog.Logger, spec *exec.Cmd, dir string) (runner.Runner, error) {
 			socketDir = dir
-			p.child.cmd = &exec.Cmd{Path: p.config.Program, Env: spec.Env, ExtraFiles: []*os.File{handover}}
+			p.child.cmd = &exec.Cmd{Path: p.config.Program, Env: spec.Env, ExtraFiles: files}
 			return p.child, nil
 		},
 	})
@@ -149,7 +160,9 @@ func (p *Process) open() (err error) {
 	if p.log.Enabled(p.ctx, slog.LevelDebug) {
 		level = slog.LevelDebug
 	}
-	p.identity, err = p.control.Open(p.ctx, &pb.OpenRequest{Settings: p.config.Settings, LogLevel: int32(level)})
+	p.identity, err = p.control.Open(p.ctx, &pb.OpenRequest{
+		Settings: p.config.Settings, LogLevel: int32(level), BeatNanoseconds: int64(p.beatTime()),
+	})
 	return p.explain(p.ctx, err)
 }
 

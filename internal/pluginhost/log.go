@@ -18,11 +18,9 @@ import (
 const (
 	maxLine      = 4096
 	relayedLines = 200 // more are dropped
-	floodLines   = 20_000
+	floodLines   = 5000
 	floodBytes   = 4 << 20
 )
-
-var errFlood = errors.New("it flooded its log")
 
 // logRelay puts a program's output into the gateway's log, as text.
 type logRelay struct {
@@ -72,7 +70,7 @@ func (r *logRelay) admit(size int, endsLine bool) bool {
 		r.lines++
 	}
 	if r.lines > floodLines || r.bytes > floodBytes {
-		r.flooded(errFlood)
+		r.flooded(errors.New("it flooded its log" + r.words(false)))
 	}
 	return endsLine && r.lines <= relayedLines
 }
@@ -115,6 +113,10 @@ func (r *logRelay) emitText(text string) {
 func (r *logRelay) lastWords(byItself bool) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	return r.words(byItself)
+}
+
+func (r *logRelay) words(byItself bool) string {
 	if r.last == "" || !byItself && !r.crashed {
 		return ""
 	}

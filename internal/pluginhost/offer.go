@@ -16,10 +16,10 @@ import (
 
 // receiveOffers reads the hand-over socket to its end, even after the program
 // has died: the TCP sockets that are queued there are still good.
-func (p *Process) receiveOffers() {
-	defer p.handover.Close()
+func (p *Process) receiveOffers(handover *pluginwire.Socket) {
+	defer handover.Close()
 	for {
-		packet, fds, err := p.handover.Receive()
+		packet, fds, err := handover.Receive()
 		if err != nil {
 			p.failSoon(errors.New("it closed its hand-over socket"))
 			return

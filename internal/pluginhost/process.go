@@ -20,7 +20,6 @@ import (
 	"time"
 
 	"github.com/smbdgw/smbdgw/internal/link"
-	"github.com/smbdgw/smbdgw/internal/pluginwire"
 	"github.com/smbdgw/smbdgw/internal/pluginwire/pb"
 	"github.com/smbdgw/smbdgw/plugins/transport"
 )
@@ -61,7 +60,6 @@ type Process struct {
 	log      *slog.Logger
 	child    *child
 	control  pb.ControlClient
-	handover *pluginwire.Socket
 	identity *pb.Identity
 	started  time.Time
 
@@ -105,8 +103,6 @@ func Start(ctx context.Context, config Config) (*Process, error) {
 		p.fail(err)
 		return nil, fmt.Errorf("%s: %w", config.Program, p.Err())
 	}
-	go p.receiveOffers()
-	go p.watch()
 	return p, nil
 }
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/smbdgw/smbdgw/internal/link"
-	"github.com/smbdgw/smbdgw/internal/pluginhost/plugintest"
+	"github.com/smbdgw/smbdgw/internal/pluginwire"
 )
 
 func TestAProgramInheritsNothingAndLeavesNothing(t *testing.T) {
@@ -33,16 +33,28 @@ func TestALongTemporaryDirectoryDoesNoHarm(t *testing.T) {
 }
 
 func TestOnlyAStoppedOrSleepingProgramIsFrozenSoon(t *testing.T) {
-	for _, c := range []struct {
-		states string
-		lags   bool
-		want   int
-	}{
-		{"TTT", false, freezeBeats}, {"TDT", true, freezeBeats}, {"SSS", false, freezeBeats}, {"", false, freezeBeats},
-		{"SRS", false, starvedBeats}, {"SDS", false, starvedBeats}, {"SSS", true, starvedBeats},
+	for states, want := range map[string]int{
+		"TTT": freezeBeats, "TDT": freezeBeats, "SSS": freezeBeats, "SRS": starvedBeats, "SDS": starvedBeats,
 	} {
-		if frozen(c.want-1, c.states, c.lags) || !frozen(c.want, c.states, c.lags) {
-			t.Errorf("%+v is not frozen after just so many beats", c)
+		m := monitor{pulse: &pluginwire.Pulse{}}
+		check := func() error { return m.check(func() string { return states }) }
+		for range 3 { // near misses do not add up
+			for range want - 1 {
+				if err := check(); err != nil {
+					t.Fatalf("%s: %v", states, err)
+				}
+			}
+			m.pulse.Beats.Add(1)
+			if err := check(); err != nil {
+				t.Fatalf("%s: %v", states, err)
+			}
+		}
+		missed := 1
+		for ; check() == nil; missed++ {
+			continue
+		}
+		if missed != want {
+			t.Errorf("%s is frozen after %d beats, want %d", states, missed, want)
 		}
 	}
 	if states := threadStates(os.Getpid()); !strings.Contains(states, "R") {
@@ -50,14 +62,13 @@ func TestOnlyAStoppedOrSleepingProgramIsFrozenSoon(t *testing.T) {
 	}
 }
 
-func TestACloseThatHangsEndsTheProgram(t *testing.T) {
-	t.Parallel()
-	r := start(t, Config{FreezeLimit: DefaultFreezeLimit / 5})
-	c := r.dial()
-	send(t, c, plugintest.StickClose)
-	c.Close()
-	<-r.Done()
-	wantError(t, r.Err(), "a call to its provider has been stuck")
+func TestASlowCallGetsMoreTimeThanALoop(t *testing.T) {
+	m := monitor{pulse: &pluginwire.Pulse{}}
+	m.pulse.CallStalled.Store(slowCallBeats)
+	m.pulse.LoopStalled.Store(freezeBeats)
+	check(t, m.check(nil))
+	m.pulse.CallStalled.Add(1)
+	wantError(t, m.check(nil), "a call to its provider has been stuck")
 }
 
 func TestAnIdleConnectionKeepsNoMemory(t *testing.T) {

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"time"
 
-	"github.com/smbdgw/smbdgw/internal/pluginwire/pb"
+	"github.com/smbdgw/smbdgw/internal/pluginwire"
+	"github.com/smbdgw/smbdgw/internal/shm"
 )
 
 // Patience is counted in heartbeats, not read from the clock: a ticker drops the
@@ -19,20 +19,22 @@ const (
 	freezeBeats   = 5                // in one FreezeLimit
 	starvedBeats  = 10 * freezeBeats // for a program that wants to run and gets no CPU
 	slowCallBeats = 15 * freezeBeats // for a registration or a close, which may be slow
-	sweepBeats    = freezeBeats      // between looks for idle memory, and between descriptions
+	sweepBeats    = freezeBeats      // between looks for idle memory
+	describeBeats = 2 * freezeBeats  // between descriptions that nobody asked for
 )
 
-// watch runs the heartbeat and the housekeeping until the process is done.
-func (p *Process) watch() {
-	interval := max(p.config.FreezeLimit/freezeBeats, time.Millisecond)
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	ask, answered := make(chan struct{}, 1), make(chan struct{}, 1)
-	go p.heartbeat(ask, answered)
-	defer close(ask)
+func (p *Process) beatTime() time.Duration {
+	return max(p.config.FreezeLimit/freezeBeats, time.Millisecond)
+}
 
-	ask <- struct{}{}
-	for beat, missed := 1, 0; ; beat++ {
+// watch reads the heartbeat and does the housekeeping until the process is done.
+func (p *Process) watch(memory []byte) {
+	defer shm.Unmap(memory)
+	monitor := monitor{pulse: pluginwire.PulseIn(memory), beatTime: p.beatTime()}
+	states := func() string { return threadStates(p.PID()) }
+	ticker := time.NewTicker(p.beatTime())
+	defer ticker.Stop()
+	for beat := 1; ; beat++ {
 		select {
 		case <-p.ctx.Done():
 			for _, c := range p.connections() {
@@ -41,17 +43,13 @@ func (p *Process) watch() {
 			return
 		case <-ticker.C:
 		}
-		select {
-		case <-answered:
-			missed = 0
-			ask <- struct{}{}
-		default:
-			if missed++; frozen(missed, threadStates(p.PID()), schedulingDelay() > interval/20) {
-				p.fail(fmt.Errorf("it froze: no heartbeat for %v", time.Duration(missed)*interval))
-			}
+		if err := monitor.check(states); err != nil {
+			p.fail(err)
+		}
+		if beat%describeBeats == 0 {
+			p.Refresh()
 		}
 		if beat%sweepBeats == 0 {
-			p.Refresh()
 			for _, c := range p.connections() {
 				c.sweep()
 			}
@@ -59,31 +57,35 @@ func (p *Process) watch() {
 	}
 }
 
-func (p *Process) heartbeat(ask <-chan struct{}, answered chan<- struct{}) {
-	for range ask {
-		pulse, err := p.control.Heartbeat(p.ctx, &pb.Empty{})
-		switch {
-		case err != nil:
-			p.failSoon(fmt.Errorf("its heartbeat failed: %w", err))
-		case pulse.GetLoopStalled() > freezeBeats:
-			p.fail(fmt.Errorf("a data loop has been stuck for %v", p.config.FreezeLimit))
-		case pulse.GetCallStalled() > slowCallBeats:
-			p.fail(fmt.Errorf("a call to its provider has been stuck for %v", p.config.FreezeLimit*slowCallBeats/freezeBeats))
-		default:
-			answered <- struct{}{}
-		}
-	}
+// monitor judges a program by its pulse.
+type monitor struct {
+	pulse    *pluginwire.Pulse
+	beatTime time.Duration
+	seen     uint32
+	missed   int
 }
 
-// frozen judges a program that has missed so many heartbeats. On an overloaded
-// machine it may only be waiting for a CPU or a page, or the gateway may be too
-// busy to read its answer; killing it would add to the load.
-func frozen(missed int, threadStates string, gatewayLags bool) bool {
-	stopped, waiting := strings.ContainsAny(threadStates, "Tt"), strings.ContainsAny(threadStates, "RD")
-	if !stopped && (waiting || gatewayLags) {
-		return missed >= starvedBeats
+// check is called once for each beat.
+func (m *monitor) check(threadStates func() string) error {
+	m.missed++
+	if beats := m.pulse.Beats.Load(); beats != m.seen {
+		m.seen, m.missed = beats, 0
 	}
-	return missed >= freezeBeats
+	switch {
+	case m.pulse.LoopStalled.Load() > freezeBeats:
+		return fmt.Errorf("a data loop has been stuck for %v", freezeBeats*m.beatTime)
+	case m.pulse.CallStalled.Load() > slowCallBeats:
+		return fmt.Errorf("a call to its provider has been stuck for %v", slowCallBeats*m.beatTime)
+	case m.missed >= starvedBeats, m.missed >= freezeBeats && !starved(threadStates()):
+		return fmt.Errorf("it froze: no heartbeat for %v", time.Duration(m.missed)*m.beatTime)
+	}
+	return nil
+}
+
+// starved reports whether a silent program is only waiting for a CPU or a page.
+// Killing it would add to the load that slows it.
+func starved(threadStates string) bool {
+	return strings.ContainsAny(threadStates, "RD") && !strings.ContainsAny(threadStates, "Tt")
 }
 
 // threadStates returns a letter for each thread, as in proc_pid_stat(5).
@@ -98,11 +100,4 @@ func threadStates(pid int) string {
 		}
 	}
 	return string(states)
-}
-
-// schedulingDelay returns how long a goroutine now waits for its turn.
-func schedulingDelay() time.Duration {
-	start := time.Now()
-	runtime.Gosched()
-	return time.Since(start)
 }

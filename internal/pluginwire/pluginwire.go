@@ -1,10 +1,11 @@
 // Package pluginwire defines what passes between the gateway and a transport
 // program. Both sides import it; a change here needs a new contract version.
 //
-// A process has two channels:
+// A process has three channels:
 //
 //	control    gRPC, set up by go-plugin (package pb)
 //	hand-over  a packet socket on which the program offers connections
+//	pulse      a few words of shared memory: the heartbeat
 //
 // An SMB Direct connection has four more:
 //

@@ -20,7 +20,13 @@ type strict struct {
 
 func (*strict) Info() ConnInfo    { return ConnInfo{MaxSend: 1000, MaxReceive: 1000} }
 func (s *strict) Start(host Host) { s.host = host }
-func (*strict) Close() error      { return nil }
+
+func (s *strict) Close() error {
+	if !s.host.(*carrier).callWatch.busy() {
+		s.t.Error("the heartbeat would not notice a Close that hangs")
+	}
+	return nil
+}
 
 func (s *strict) Submit(ops []Op) {
 	for _, op := range ops {

@@ -96,16 +96,18 @@ func (h *handover) carry(conn Conn, calls *pluginwire.Socket) {
 }
 
 // beat looks at every connection without waking any.
-func (h *handover) beat() *pb.Pulse {
+func (h *handover) beat(pulse *pluginwire.Pulse) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	pulse := &pb.Pulse{}
+	var loop, call uint32
 	for c := range h.carriers {
-		pulse.LoopStalled = max(pulse.LoopStalled, c.loopWatch.beat(), c.pumpWatch.beat())
-		pulse.CallStalled = max(pulse.CallStalled, c.callWatch.beat())
+		loop = max(loop, c.loopWatch.beat(), c.pumpWatch.beat())
+		call = max(call, c.callWatch.beat())
 		c.inbox.beat()
 	}
-	return pulse
+	pulse.LoopStalled.Store(loop)
+	pulse.CallStalled.Store(call)
+	pulse.Beats.Add(1)
 }
 
 // watch notices work that began and does not end. An idle loop costs it nothing.

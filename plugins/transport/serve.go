@@ -12,12 +12,14 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
 
 	"github.com/smbdgw/smbdgw/internal/pluginwire"
 	"github.com/smbdgw/smbdgw/internal/pluginwire/pb"
+	"github.com/smbdgw/smbdgw/internal/shm"
 	"github.com/smbdgw/smbdgw/internal/version"
 )
 
@@ -65,10 +67,18 @@ type control struct {
 
 func (c *control) Open(_ context.Context, r *pb.OpenRequest) (*pb.Identity, error) {
 	c.level.Set(slog.Level(r.GetLogLevel()))
-	var err error
+	memory, err := shm.Map(pluginwire.PulseFD)
+	if err != nil {
+		return nil, err
+	}
 	if c.transport, err = c.plugin.Open(r.GetSettings(), c.handover.log); err != nil {
 		return nil, err
 	}
+	go func() {
+		for range time.Tick(time.Duration(r.GetBeatNanoseconds())) {
+			c.handover.beat(pluginwire.PulseIn(memory))
+		}
+	}()
 	return &pb.Identity{Name: c.plugin.Name, Version: c.plugin.Version}, nil
 }
 
@@ -157,10 +167,6 @@ func (c *control) Diagnose(ctx context.Context, r *pb.Addresses) (*pb.Checks, er
 		}
 	}
 	return out, nil
-}
-
-func (c *control) Heartbeat(context.Context, *pb.Empty) (*pb.Pulse, error) {
-	return c.handover.beat(), nil
 }
 
 func parseAddresses(r *pb.Addresses) ([]netip.AddrPort, error) {

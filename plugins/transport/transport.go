@@ -11,7 +11,7 @@
 //     Messages and completions cross in rings in shared memory. File data lies
 //     in an arena that both processes map, where the card reads and writes it.
 //
-// Only control (listen, dial, describe, heartbeat) goes over gRPC.
+// Only control (open, listen, dial, describe) goes over gRPC.
 package transport
 
 import (

@@ -17,7 +17,6 @@ const (
 	Panic       = "!panic"        // the program crashes
 	StickSubmit = "!stick-submit" // Submit never returns
 	StickLoop   = "!stick-loop"   // a turn of the data loop never ends
-	StickClose  = "!stick-close"  // Close will never return
 	Flood       = "!flood"        // the program logs without end
 	Corrupt     = "!corrupt"      // the program overwrites the positions of its rings
 	Hold        = "!hold"         // nothing completes any more, as with a peer that grants no credit
@@ -32,13 +31,12 @@ type echo struct {
 	*fake
 	remote netip.AddrPort
 
-	mu         sync.Mutex
-	host       transport.Host
-	queue      []transport.Op
-	done       []transport.OpID
-	ours       int64 // the memory that it has registered
-	held       bool
-	stickClose bool
+	mu    sync.Mutex
+	host  transport.Host
+	queue []transport.Op
+	done  []transport.OpID
+	ours  int64 // the memory that it has registered
+	held  bool
 }
 
 func (e *echo) Info() transport.ConnInfo {
@@ -87,8 +85,6 @@ func (e *echo) obey(message []byte) bool {
 		select {}
 	case StickLoop:
 		e.host.Busy()
-	case StickClose:
-		e.stickClose = true
 	case Flood:
 		go flood()
 	case Corrupt:
@@ -168,9 +164,6 @@ func (e *echo) Expose(b transport.Buffer, access transport.Access) (transport.De
 func (e *echo) Revoke(transport.Descriptor) error { return nil }
 
 func (e *echo) Close() error {
-	if e.stickClose {
-		select {}
-	}
 	e.registered.Add(-e.ours)
 	return nil
 }

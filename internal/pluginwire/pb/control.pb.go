@@ -60,11 +60,12 @@ func (*Empty) Descriptor() ([]byte, []int) {
 }
 
 type OpenRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Settings      map[string]string      `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	LogLevel      int32                  `protobuf:"zigzag32,2,opt,name=log_level,json=logLevel,proto3" json:"log_level,omitempty"` // as in log/slog
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Settings        map[string]string      `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	LogLevel        int32                  `protobuf:"zigzag32,2,opt,name=log_level,json=logLevel,proto3" json:"log_level,omitempty"`                    // as in log/slog
+	BeatNanoseconds int64                  `protobuf:"varint,3,opt,name=beat_nanoseconds,json=beatNanoseconds,proto3" json:"beat_nanoseconds,omitempty"` // between heartbeats
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *OpenRequest) Reset() {
@@ -107,6 +108,13 @@ func (x *OpenRequest) GetSettings() map[string]string {
 func (x *OpenRequest) GetLogLevel() int32 {
 	if x != nil {
 		return x.LogLevel
+	}
+	return 0
+}
+
+func (x *OpenRequest) GetBeatNanoseconds() int64 {
+	if x != nil {
+		return x.BeatNanoseconds
 	}
 	return 0
 }
@@ -259,60 +267,6 @@ func (x *DialRequest) GetDialId() uint64 {
 	return 0
 }
 
-// Pulse counts in heartbeats, not in seconds, so that time in which the whole
-// process did not run is not held against one of its loops.
-type Pulse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	LoopStalled   uint32                 `protobuf:"varint,1,opt,name=loop_stalled,json=loopStalled,proto3" json:"loop_stalled,omitempty"` // the longest that a data loop has been in one turn
-	CallStalled   uint32                 `protobuf:"varint,2,opt,name=call_stalled,json=callStalled,proto3" json:"call_stalled,omitempty"` // the same for a slow call, such as a registration
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Pulse) Reset() {
-	*x = Pulse{}
-	mi := &file_control_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Pulse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Pulse) ProtoMessage() {}
-
-func (x *Pulse) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Pulse.ProtoReflect.Descriptor instead.
-func (*Pulse) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Pulse) GetLoopStalled() uint32 {
-	if x != nil {
-		return x.LoopStalled
-	}
-	return 0
-}
-
-func (x *Pulse) GetCallStalled() uint32 {
-	if x != nil {
-		return x.CallStalled
-	}
-	return 0
-}
-
 // Offer crosses the hand-over socket with one descriptor: a TCP socket, or the
 // call socket of an SMB Direct connection.
 type Offer struct {
@@ -325,7 +279,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -337,7 +291,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -350,7 +304,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{6}
+	return file_control_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Offer) GetDirect() *Direct {
@@ -382,7 +336,7 @@ type Direct struct {
 
 func (x *Direct) Reset() {
 	*x = Direct{}
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +348,7 @@ func (x *Direct) String() string {
 func (*Direct) ProtoMessage() {}
 
 func (x *Direct) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +361,7 @@ func (x *Direct) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Direct.ProtoReflect.Descriptor instead.
 func (*Direct) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{7}
+	return file_control_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Direct) GetProvider() string {
@@ -470,7 +424,7 @@ type Description struct {
 
 func (x *Description) Reset() {
 	*x = Description{}
-	mi := &file_control_proto_msgTypes[8]
+	mi := &file_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +436,7 @@ func (x *Description) String() string {
 func (*Description) ProtoMessage() {}
 
 func (x *Description) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[8]
+	mi := &file_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +449,7 @@ func (x *Description) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Description.ProtoReflect.Descriptor instead.
 func (*Description) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{8}
+	return file_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Description) GetDevices() []*Device {
@@ -534,7 +488,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_control_proto_msgTypes[9]
+	mi := &file_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +500,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[9]
+	mi := &file_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +513,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{9}
+	return file_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Device) GetName() string {
@@ -628,7 +582,7 @@ type Listener struct {
 
 func (x *Listener) Reset() {
 	*x = Listener{}
-	mi := &file_control_proto_msgTypes[10]
+	mi := &file_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +594,7 @@ func (x *Listener) String() string {
 func (*Listener) ProtoMessage() {}
 
 func (x *Listener) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[10]
+	mi := &file_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +607,7 @@ func (x *Listener) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Listener.ProtoReflect.Descriptor instead.
 func (*Listener) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{10}
+	return file_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Listener) GetAddress() string {
@@ -735,7 +689,7 @@ type Counters struct {
 
 func (x *Counters) Reset() {
 	*x = Counters{}
-	mi := &file_control_proto_msgTypes[11]
+	mi := &file_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +701,7 @@ func (x *Counters) String() string {
 func (*Counters) ProtoMessage() {}
 
 func (x *Counters) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[11]
+	mi := &file_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +714,7 @@ func (x *Counters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counters.ProtoReflect.Descriptor instead.
 func (*Counters) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{11}
+	return file_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Counters) GetSendCredits() uint64 {
@@ -828,7 +782,7 @@ type Checks struct {
 
 func (x *Checks) Reset() {
 	*x = Checks{}
-	mi := &file_control_proto_msgTypes[12]
+	mi := &file_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -840,7 +794,7 @@ func (x *Checks) String() string {
 func (*Checks) ProtoMessage() {}
 
 func (x *Checks) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[12]
+	mi := &file_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -853,7 +807,7 @@ func (x *Checks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checks.ProtoReflect.Descriptor instead.
 func (*Checks) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{12}
+	return file_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Checks) GetChecks() []*Check {
@@ -875,7 +829,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_control_proto_msgTypes[13]
+	mi := &file_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -887,7 +841,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[13]
+	mi := &file_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -900,7 +854,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{13}
+	return file_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Check) GetName() string {
@@ -936,10 +890,11 @@ var File_control_proto protoreflect.FileDescriptor
 const file_control_proto_rawDesc = "" +
 	"\n" +
 	"\rcontrol.proto\x12\x13smbdgw.transport.v1\"\a\n" +
-	"\x05Empty\"\xb3\x01\n" +
+	"\x05Empty\"\xde\x01\n" +
 	"\vOpenRequest\x12J\n" +
 	"\bsettings\x18\x01 \x03(\v2..smbdgw.transport.v1.OpenRequest.SettingsEntryR\bsettings\x12\x1b\n" +
-	"\tlog_level\x18\x02 \x01(\x11R\blogLevel\x1a;\n" +
+	"\tlog_level\x18\x02 \x01(\x11R\blogLevel\x12)\n" +
+	"\x10beat_nanoseconds\x18\x03 \x01(\x03R\x0fbeatNanoseconds\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"8\n" +
@@ -950,10 +905,7 @@ const file_control_proto_rawDesc = "" +
 	"\taddresses\x18\x01 \x03(\tR\taddresses\"@\n" +
 	"\vDialRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x17\n" +
-	"\adial_id\x18\x02 \x01(\x04R\x06dialId\"M\n" +
-	"\x05Pulse\x12!\n" +
-	"\floop_stalled\x18\x01 \x01(\rR\vloopStalled\x12!\n" +
-	"\fcall_stalled\x18\x02 \x01(\rR\vcallStalled\"U\n" +
+	"\adial_id\x18\x02 \x01(\x04R\x06dialId\"U\n" +
 	"\x05Offer\x123\n" +
 	"\x06direct\x18\x01 \x01(\v2\x1b.smbdgw.transport.v1.DirectR\x06direct\x12\x17\n" +
 	"\adial_id\x18\x02 \x01(\x04R\x06dialId\"\xcc\x01\n" +
@@ -1007,14 +959,13 @@ const file_control_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02ok\x18\x02 \x01(\bR\x02ok\x12\x14\n" +
 	"\x05cause\x18\x03 \x01(\tR\x05cause\x12\x10\n" +
-	"\x03fix\x18\x04 \x01(\tR\x03fix2\xb6\x03\n" +
+	"\x03fix\x18\x04 \x01(\tR\x03fix2\xf1\x02\n" +
 	"\aControl\x12G\n" +
 	"\x04Open\x12 .smbdgw.transport.v1.OpenRequest\x1a\x1d.smbdgw.transport.v1.Identity\x12D\n" +
 	"\x06Listen\x12\x1e.smbdgw.transport.v1.Addresses\x1a\x1a.smbdgw.transport.v1.Empty\x12D\n" +
 	"\x04Dial\x12 .smbdgw.transport.v1.DialRequest\x1a\x1a.smbdgw.transport.v1.Empty\x12H\n" +
 	"\bDescribe\x12\x1a.smbdgw.transport.v1.Empty\x1a .smbdgw.transport.v1.Description\x12G\n" +
-	"\bDiagnose\x12\x1e.smbdgw.transport.v1.Addresses\x1a\x1b.smbdgw.transport.v1.Checks\x12C\n" +
-	"\tHeartbeat\x12\x1a.smbdgw.transport.v1.Empty\x1a\x1a.smbdgw.transport.v1.PulseB1Z/github.com/smbdgw/smbdgw/internal/pluginwire/pbb\x06proto3"
+	"\bDiagnose\x12\x1e.smbdgw.transport.v1.Addresses\x1a\x1b.smbdgw.transport.v1.ChecksB1Z/github.com/smbdgw/smbdgw/internal/pluginwire/pbb\x06proto3"
 
 var (
 	file_control_proto_rawDescOnce sync.Once
@@ -1028,47 +979,44 @@ func file_control_proto_rawDescGZIP() []byte {
 	return file_control_proto_rawDescData
 }
 
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_control_proto_goTypes = []any{
 	(*Empty)(nil),       // 0: smbdgw.transport.v1.Empty
 	(*OpenRequest)(nil), // 1: smbdgw.transport.v1.OpenRequest
 	(*Identity)(nil),    // 2: smbdgw.transport.v1.Identity
 	(*Addresses)(nil),   // 3: smbdgw.transport.v1.Addresses
 	(*DialRequest)(nil), // 4: smbdgw.transport.v1.DialRequest
-	(*Pulse)(nil),       // 5: smbdgw.transport.v1.Pulse
-	(*Offer)(nil),       // 6: smbdgw.transport.v1.Offer
-	(*Direct)(nil),      // 7: smbdgw.transport.v1.Direct
-	(*Description)(nil), // 8: smbdgw.transport.v1.Description
-	(*Device)(nil),      // 9: smbdgw.transport.v1.Device
-	(*Listener)(nil),    // 10: smbdgw.transport.v1.Listener
-	(*Counters)(nil),    // 11: smbdgw.transport.v1.Counters
-	(*Checks)(nil),      // 12: smbdgw.transport.v1.Checks
-	(*Check)(nil),       // 13: smbdgw.transport.v1.Check
-	nil,                 // 14: smbdgw.transport.v1.OpenRequest.SettingsEntry
-	nil,                 // 15: smbdgw.transport.v1.Device.CountersEntry
+	(*Offer)(nil),       // 5: smbdgw.transport.v1.Offer
+	(*Direct)(nil),      // 6: smbdgw.transport.v1.Direct
+	(*Description)(nil), // 7: smbdgw.transport.v1.Description
+	(*Device)(nil),      // 8: smbdgw.transport.v1.Device
+	(*Listener)(nil),    // 9: smbdgw.transport.v1.Listener
+	(*Counters)(nil),    // 10: smbdgw.transport.v1.Counters
+	(*Checks)(nil),      // 11: smbdgw.transport.v1.Checks
+	(*Check)(nil),       // 12: smbdgw.transport.v1.Check
+	nil,                 // 13: smbdgw.transport.v1.OpenRequest.SettingsEntry
+	nil,                 // 14: smbdgw.transport.v1.Device.CountersEntry
 }
 var file_control_proto_depIdxs = []int32{
-	14, // 0: smbdgw.transport.v1.OpenRequest.settings:type_name -> smbdgw.transport.v1.OpenRequest.SettingsEntry
-	7,  // 1: smbdgw.transport.v1.Offer.direct:type_name -> smbdgw.transport.v1.Direct
-	9,  // 2: smbdgw.transport.v1.Description.devices:type_name -> smbdgw.transport.v1.Device
-	10, // 3: smbdgw.transport.v1.Description.listeners:type_name -> smbdgw.transport.v1.Listener
-	11, // 4: smbdgw.transport.v1.Description.counters:type_name -> smbdgw.transport.v1.Counters
-	15, // 5: smbdgw.transport.v1.Device.counters:type_name -> smbdgw.transport.v1.Device.CountersEntry
-	13, // 6: smbdgw.transport.v1.Checks.checks:type_name -> smbdgw.transport.v1.Check
+	13, // 0: smbdgw.transport.v1.OpenRequest.settings:type_name -> smbdgw.transport.v1.OpenRequest.SettingsEntry
+	6,  // 1: smbdgw.transport.v1.Offer.direct:type_name -> smbdgw.transport.v1.Direct
+	8,  // 2: smbdgw.transport.v1.Description.devices:type_name -> smbdgw.transport.v1.Device
+	9,  // 3: smbdgw.transport.v1.Description.listeners:type_name -> smbdgw.transport.v1.Listener
+	10, // 4: smbdgw.transport.v1.Description.counters:type_name -> smbdgw.transport.v1.Counters
+	14, // 5: smbdgw.transport.v1.Device.counters:type_name -> smbdgw.transport.v1.Device.CountersEntry
+	12, // 6: smbdgw.transport.v1.Checks.checks:type_name -> smbdgw.transport.v1.Check
 	1,  // 7: smbdgw.transport.v1.Control.Open:input_type -> smbdgw.transport.v1.OpenRequest
 	3,  // 8: smbdgw.transport.v1.Control.Listen:input_type -> smbdgw.transport.v1.Addresses
 	4,  // 9: smbdgw.transport.v1.Control.Dial:input_type -> smbdgw.transport.v1.DialRequest
 	0,  // 10: smbdgw.transport.v1.Control.Describe:input_type -> smbdgw.transport.v1.Empty
 	3,  // 11: smbdgw.transport.v1.Control.Diagnose:input_type -> smbdgw.transport.v1.Addresses
-	0,  // 12: smbdgw.transport.v1.Control.Heartbeat:input_type -> smbdgw.transport.v1.Empty
-	2,  // 13: smbdgw.transport.v1.Control.Open:output_type -> smbdgw.transport.v1.Identity
-	0,  // 14: smbdgw.transport.v1.Control.Listen:output_type -> smbdgw.transport.v1.Empty
-	0,  // 15: smbdgw.transport.v1.Control.Dial:output_type -> smbdgw.transport.v1.Empty
-	8,  // 16: smbdgw.transport.v1.Control.Describe:output_type -> smbdgw.transport.v1.Description
-	12, // 17: smbdgw.transport.v1.Control.Diagnose:output_type -> smbdgw.transport.v1.Checks
-	5,  // 18: smbdgw.transport.v1.Control.Heartbeat:output_type -> smbdgw.transport.v1.Pulse
-	13, // [13:19] is the sub-list for method output_type
-	7,  // [7:13] is the sub-list for method input_type
+	2,  // 12: smbdgw.transport.v1.Control.Open:output_type -> smbdgw.transport.v1.Identity
+	0,  // 13: smbdgw.transport.v1.Control.Listen:output_type -> smbdgw.transport.v1.Empty
+	0,  // 14: smbdgw.transport.v1.Control.Dial:output_type -> smbdgw.transport.v1.Empty
+	7,  // 15: smbdgw.transport.v1.Control.Describe:output_type -> smbdgw.transport.v1.Description
+	11, // 16: smbdgw.transport.v1.Control.Diagnose:output_type -> smbdgw.transport.v1.Checks
+	12, // [12:17] is the sub-list for method output_type
+	7,  // [7:12] is the sub-list for method input_type
 	7,  // [7:7] is the sub-list for extension type_name
 	7,  // [7:7] is the sub-list for extension extendee
 	0,  // [0:7] is the sub-list for field type_name
@@ -1085,7 +1033,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,12 +21,11 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Control_Open_FullMethodName      = "/smbdgw.transport.v1.Control/Open"
-	Control_Listen_FullMethodName    = "/smbdgw.transport.v1.Control/Listen"
-	Control_Dial_FullMethodName      = "/smbdgw.transport.v1.Control/Dial"
-	Control_Describe_FullMethodName  = "/smbdgw.transport.v1.Control/Describe"
-	Control_Diagnose_FullMethodName  = "/smbdgw.transport.v1.Control/Diagnose"
-	Control_Heartbeat_FullMethodName = "/smbdgw.transport.v1.Control/Heartbeat"
+	Control_Open_FullMethodName     = "/smbdgw.transport.v1.Control/Open"
+	Control_Listen_FullMethodName   = "/smbdgw.transport.v1.Control/Listen"
+	Control_Dial_FullMethodName     = "/smbdgw.transport.v1.Control/Dial"
+	Control_Describe_FullMethodName = "/smbdgw.transport.v1.Control/Describe"
+	Control_Diagnose_FullMethodName = "/smbdgw.transport.v1.Control/Diagnose"
 )
 
 // ControlClient is the client API for Control service.
@@ -41,7 +40,6 @@ type ControlClient interface {
 	Dial(ctx context.Context, in *DialRequest, opts ...grpc.CallOption) (*Empty, error)
 	Describe(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Description, error)
 	Diagnose(ctx context.Context, in *Addresses, opts ...grpc.CallOption) (*Checks, error)
-	Heartbeat(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Pulse, error)
 }
 
 type controlClient struct {
@@ -102,16 +100,6 @@ func (c *controlClient) Diagnose(ctx context.Context, in *Addresses, opts ...grp
 	return out, nil
 }
 
-func (c *controlClient) Heartbeat(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Pulse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(Pulse)
-	err := c.cc.Invoke(ctx, Control_Heartbeat_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 // ControlServer is the server API for Control service.
 // All implementations must embed UnimplementedControlServer
 // for forward compatibility.
@@ -124,7 +112,6 @@ type ControlServer interface {
 	Dial(context.Context, *DialRequest) (*Empty, error)
 	Describe(context.Context, *Empty) (*Description, error)
 	Diagnose(context.Context, *Addresses) (*Checks, error)
-	Heartbeat(context.Context, *Empty) (*Pulse, error)
 	mustEmbedUnimplementedControlServer()
 }
 
@@ -149,9 +136,6 @@ func (UnimplementedControlServer) Describe(context.Context, *Empty) (*Descriptio
 }
 func (UnimplementedControlServer) Diagnose(context.Context, *Addresses) (*Checks, error) {
 	return nil, status.Error(codes.Unimplemented, "method Diagnose not implemented")
-}
-func (UnimplementedControlServer) Heartbeat(context.Context, *Empty) (*Pulse, error) {
-	return nil, status.Error(codes.Unimplemented, "method Heartbeat not implemented")
 }
 func (UnimplementedControlServer) mustEmbedUnimplementedControlServer() {}
 func (UnimplementedControlServer) testEmbeddedByValue()                 {}
@@ -264,24 +248,6 @@ func _Control_Diagnose_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
-func _Control_Heartbeat_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(Empty)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(ControlServer).Heartbeat(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: Control_Heartbeat_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(ControlServer).Heartbeat(ctx, req.(*Empty))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 // Control_ServiceDesc is the grpc.ServiceDesc for Control service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -308,10 +274,6 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Diagnose",
 			Handler:    _Control_Diagnose_Handler,
-		},
-		{
-			MethodName: "Heartbeat",
-			Handler:    _Control_Heartbeat_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
