@@ -145,6 +145,13 @@ func TestSendersStayWithinANarrowWindow(t *testing.T) {
 	}
 }
 
+func TestOversizedRequestIsNotSent(t *testing.T) {
+	err := scripted(t, 0, nil).Set(ctx, smb2.Change{Data: make([]byte, 1<<20+1)})
+	if !errors.Is(err, smbclient.ErrNotSent) || ntstatus.Of(err) != ntstatus.InvalidParameter {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestHungServersTimeOut(t *testing.T) {
 	for name, answersEcho := range map[string]bool{"silent": false, "stalled": true} {
 		t.Run(name, func(t *testing.T) {

@@ -125,7 +125,7 @@ func start(ctx context.Context, c *Conn) (*Conn, error) {
 
 // Close ends the connection, and returns when its calls have.
 func (c *Conn) Close() {
-	c.fail(errClosed)
+	_ = c.fail(errClosed)
 	<-c.done
 }
 

@@ -2,7 +2,9 @@ package smbclient
 
 import (
 	"context"
+	"fmt"
 
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 )
 
@@ -15,7 +17,12 @@ type File struct {
 }
 
 func (f File) do(ctx context.Context, command smb2.Command, request, response smb2.Body) error {
-	return f.Tree.Do(ctx, f.Mode, &Call{Command: command, Request: request, Response: response})
+	call := &Call{Command: command, Request: request, Response: response}
+	if size := call.payloadSize(); size > int(f.Tree.Session.first.Server.MaxTransact) {
+		// Some servers would drop the connection instead of saying so.
+		return fmt.Errorf("%w: %d bytes are over the server's limit: %w", ErrNotSent, size, ntstatus.InvalidParameter)
+	}
+	return f.Tree.Do(ctx, f.Mode, call)
 }
 
 func (f File) output(ctx context.Context, command smb2.Command, request smb2.Body, limit *uint32) ([]byte, error) {
