@@ -108,6 +108,20 @@ func (x *exchange) admit() error {
 	return nil
 }
 
+// admitLate is admit for a message that the reader knew only by its size.
+func (x *exchange) admitLate() error {
+	if err := x.admit(); err != nil {
+		return err
+	}
+	if more := x.charge() - x.load; more > 0 {
+		if !x.conn.load.TryAcquire(more) {
+			return x.conn.exceeded(LimitCredits)
+		}
+		x.load += more
+	}
+	return nil
+}
+
 func (x *exchange) unseal(message []byte) ([]byte, error) {
 	id, sealed := protect.SealedSession(message)
 	if !sealed {
@@ -133,7 +147,7 @@ func (x *exchange) run() {
 	defer x.release()
 	defer x.conn.containPanic()
 	if !x.admitted {
-		if err := x.admit(); err != nil {
+		if err := x.admitLate(); err != nil {
 			x.conn.cancel(err)
 			return
 		}

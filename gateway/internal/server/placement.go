@@ -75,11 +75,11 @@ func (r *request) checkTransform(channel smb2.Channel, given smb2.Transform) err
 
 // readTransformed protects the data in private memory, since a plugin can see
 // and change the arena. It returns the size, and the response's transform block.
-func (r *request) readTransformed(o *open, m *smb2.ReadRequest, kind smb2.Transform, arena []byte) (int, []byte, error) {
+func (r *request) readTransformed(m *smb2.ReadRequest, kind smb2.Transform, arena []byte) (int, []byte, error) {
 	private := payload.Get(len(arena))
 	defer private.Release()
 	r.sink.Reset(private.B)
-	n, err := r.fill(o, m)
+	n, err := r.fill(m)
 	if !carriesOutput(err) {
 		return 0, nil, err
 	}
@@ -94,7 +94,7 @@ func (r *request) readTransformed(o *open, m *smb2.ReadRequest, kind smb2.Transf
 }
 
 // writeTransformed checks the data in private memory, for the same reason.
-func (r *request) writeTransformed(o *open, m *smb2.WriteRequest, t *smb2.RDMATransform, arena []byte) error {
+func (r *request) writeTransformed(m *smb2.WriteRequest, t *smb2.RDMATransform, arena []byte) error {
 	private := payload.Get(len(arena))
 	defer private.Release()
 	copy(private.B, arena)
@@ -105,5 +105,5 @@ func (r *request) writeTransformed(o *open, m *smb2.WriteRequest, t *smb2.RDMATr
 	} else if !r.signer.VerifyPayload(private.B, t.Signature, t.Nonce) {
 		return ntstatus.InvalidSignature
 	}
-	return o.file.Write(r.call(), m.Offset, private.B, m.Flags)
+	return r.store(m, private.B)
 }

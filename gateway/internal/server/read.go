@@ -25,17 +25,13 @@ func (r *request) read() error {
 			return err
 		}
 	}
-	o, err := r.findOpen(m.File)
-	if err != nil {
-		return err
-	}
 	if err := r.checkRange(m.Offset, m.Length); err != nil {
 		return err
 	}
 	if m.Channel != smb2.ChannelNone {
-		return r.readPlaced(o, &m)
+		return r.readPlaced(&m)
 	}
-	return r.readInline(o, &m)
+	return r.readInline(&m)
 }
 
 func (r *request) checkRange(offset uint64, length uint32) error {
@@ -45,9 +41,14 @@ func (r *request) checkRange(offset uint64, length uint32) error {
 	return r.checkSize(length)
 }
 
-// fill reads into the exchange's sink, and returns the number of bytes.
-func (r *request) fill(o *open, m *smb2.ReadRequest) (int, error) {
-	err := o.file.Read(r.call(), m.Offset, &r.sink)
+// fill reads into the exchange's sink, and returns the number of bytes. Only
+// now is the open held, so that waiting for memory keeps nobody from closing it.
+func (r *request) fill(m *smb2.ReadRequest) (int, error) {
+	o, err := r.findOpen(m.File)
+	if err != nil {
+		return 0, err
+	}
+	err = o.file.Read(r.call(), m.Offset, &r.sink)
 	if !carriesOutput(err) {
 		return 0, err
 	}
@@ -59,9 +60,9 @@ func (r *request) fill(o *open, m *smb2.ReadRequest) (int, error) {
 }
 
 // readInline has the backend put the data where the response will have it.
-func (r *request) readInline(o *open, m *smb2.ReadRequest) error {
+func (r *request) readInline(m *smb2.ReadRequest) error {
 	size := int(m.Length)
-	if err := r.readQuota.take(r.conn.ctx, r.tree.reads, int64(size)); err != nil {
+	if err := r.readQuota.take(r.conn.ctx, r.tree.reads, r.exchange.charge()*smb2.CreditSize); err != nil {
 		return err
 	}
 	head := r.begin(size)
@@ -70,7 +71,7 @@ func (r *request) readInline(o *open, m *smb2.ReadRequest) error {
 	if r.conn.direct == nil && size >= spliceFrom && len(r.requests) == 1 && r.protection() == vfs.Plain && r.signer == nil {
 		r.sink.Splice(&r.server().pipes)
 	}
-	n, err := r.fill(o, m)
+	n, err := r.fill(m)
 	if !carriesOutput(err) {
 		r.replyError(err)
 		return err
@@ -83,7 +84,7 @@ func (r *request) readInline(o *open, m *smb2.ReadRequest) error {
 }
 
 // readPlaced has the backend put the data where the card will take it from.
-func (r *request) readPlaced(o *open, m *smb2.ReadRequest) error {
+func (r *request) readPlaced(m *smb2.ReadRequest) error {
 	transform := r.dueTransform()
 	if r.sealedBy != nil && transform == smb2.TransformNone {
 		return errPlaintextPlacement
@@ -98,9 +99,9 @@ func (r *request) readPlaced(o *open, m *smb2.ReadRequest) error {
 	n := 0
 	if transform == smb2.TransformNone {
 		r.sink.Reset(buffer.Bytes())
-		n, err = r.fill(o, m)
+		n, err = r.fill(m)
 	} else {
-		n, response.Data, err = r.readTransformed(o, m, transform, buffer.Bytes())
+		n, response.Data, err = r.readTransformed(m, transform, buffer.Bytes())
 		response.Transformed = true
 	}
 	if r.out.placedSize = n; n == 0 {

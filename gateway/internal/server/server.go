@@ -115,6 +115,7 @@ func (s *Server) admit(c *conn) error {
 	default:
 		s.conns[c] = struct{}{}
 		s.perAddress[address]++
+		s.workers.wanted.Store(true)
 		s.running.Go(c.serve)
 		return nil
 	}
@@ -134,6 +135,7 @@ func (s *Server) forget(c *conn) {
 	}
 	if len(s.conns) == 0 {
 		s.pipes.Trim()
+		s.workers.dismiss()
 	}
 }
 
@@ -158,7 +160,6 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	done := make(chan struct{})
 	go func() {
 		s.running.Wait()
-		s.workers.stop()
 		s.pipes.Close()
 		close(done)
 	}()

@@ -116,8 +116,8 @@ type quota struct {
 	size int64
 }
 
-// take waits for room. A compound is counted by its first READ: to wait while
-// holding some could deadlock.
+// take waits for room. A compound takes all of its share at its first READ:
+// to wait while holding some could deadlock.
 func (q *quota) take(ctx context.Context, from *semaphore.Weighted, size int64) error {
 	if q.from != nil {
 		return nil

@@ -1,6 +1,9 @@
 package server
 
-import "sync/atomic"
+import (
+	"runtime"
+	"sync/atomic"
+)
 
 // maxIdleWorkers covers the usual queue depths. More are started at need.
 const maxIdleWorkers = 128
@@ -8,9 +11,9 @@ const maxIdleWorkers = 128
 // workers run exchanges on goroutines that are kept, so that a request costs
 // neither an allocation nor the growing of a new stack.
 type workers struct {
-	work    chan *exchange
-	idle    atomic.Int32
-	stopped atomic.Bool
+	work   chan *exchange
+	idle   atomic.Int32
+	wanted atomic.Bool // the server has connections
 }
 
 func newWorkers() *workers { return &workers{work: make(chan *exchange)} }
@@ -27,16 +30,21 @@ func (w *workers) loop(x *exchange) {
 	for x != nil {
 		x.run()
 		x = nil
-		if w.idle.Add(1) <= maxIdleWorkers {
+		if w.idle.Add(1) <= maxIdleWorkers && w.wanted.Load() {
 			x = <-w.work
 		}
 		w.idle.Add(-1)
 	}
 }
 
-// stop ends the idle workers. No start may follow.
-func (w *workers) stop() {
-	if !w.stopped.Swap(true) {
-		close(w.work)
+// dismiss ends the idle workers now, and the others as they finish.
+func (w *workers) dismiss() {
+	w.wanted.Store(false)
+	for w.idle.Load() > 0 {
+		select {
+		case w.work <- nil:
+		default:
+			runtime.Gosched() // it has counted itself, and is about to wait
+		}
 	}
 }

@@ -18,20 +18,13 @@ func (r *request) write() error {
 			return err
 		}
 	}
-	o, err := r.findOpen(m.File)
-	if err != nil {
-		return err
-	}
-	if r.share.ReadOnly {
-		return r.deny(r.server().pathOf(o), reasonReadOnly)
-	}
-	if err := r.checkRange(m.Offset, size); err != nil {
-		return err
-	}
-	if m.Channel == smb2.ChannelNone {
-		err = o.file.Write(r.call(), m.Offset, m.Data, m.Flags)
-	} else {
-		err = r.writePlaced(o, &m, &transform)
+	err := r.checkRange(m.Offset, size)
+	switch {
+	case err != nil:
+	case m.Channel == smb2.ChannelNone:
+		err = r.store(&m, m.Data)
+	default:
+		err = r.writePlaced(&m, &transform)
 	}
 	if err != nil {
 		return err
@@ -39,6 +32,19 @@ func (r *request) write() error {
 	r.countTransfer(m.Channel, int(size))
 	r.out.buffer = (&smb2.WriteResponse{Count: size}).Append(r.begin(0))
 	return nil
+}
+
+// store holds the open only once the data is here. A client that never answers
+// an RDMA Read then keeps nobody waiting, and its late data finds the open gone.
+func (r *request) store(m *smb2.WriteRequest, data []byte) error {
+	o, err := r.findOpen(m.File)
+	if err != nil {
+		return err
+	}
+	if r.share.ReadOnly {
+		return r.deny(r.server().pathOf(o), reasonReadOnly)
+	}
+	return o.file.Write(r.call(), m.Offset, data, m.Flags)
 }
 
 func (r *request) prepareFetch(m *smb2.WriteRequest, transform *smb2.RDMATransform) error {
@@ -56,7 +62,7 @@ func (r *request) prepareFetch(m *smb2.WriteRequest, transform *smb2.RDMATransfo
 }
 
 // writePlaced has the card put the data where the backend will take it from.
-func (r *request) writePlaced(o *open, m *smb2.WriteRequest, transform *smb2.RDMATransform) error {
+func (r *request) writePlaced(m *smb2.WriteRequest, transform *smb2.RDMATransform) error {
 	buffer, err := r.conn.direct.Borrow(r.conn.ctx, int(m.Placed))
 	if err != nil {
 		return r.placementFailed(err)
@@ -66,7 +72,7 @@ func (r *request) writePlaced(o *open, m *smb2.WriteRequest, transform *smb2.RDM
 		return r.placementFailed(err)
 	}
 	if m.Channel == smb2.ChannelRDMATransform {
-		return r.writeTransformed(o, m, transform, buffer.Bytes())
+		return r.writeTransformed(m, transform, buffer.Bytes())
 	}
-	return o.file.Write(r.call(), m.Offset, buffer.Bytes(), m.Flags)
+	return r.store(m, buffer.Bytes())
 }
