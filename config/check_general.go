@@ -115,7 +115,9 @@ func (r *reader) checkTransports(c *Config) {
 
 func (r *reader) checkTransport(k key, name, pluginDir string, t *Transport) {
 	builtIn := slices.Contains(builtInTransports, name)
-	if !builtIn && t.Binary == "" && !r.hasProgram(pluginDir, name) {
+	if lacking := t.Binary == "" && !r.hasProgram(pluginDir, name); lacking && builtIn {
+		r.warn(k, "the program transport-"+name+" is missing", "install it beside smbdgw, or set plugin_dir")
+	} else if lacking {
 		r.fail(k, "unknown transport", suggest(name, builtInTransports)+" (a transport of your own needs `binary`, or its program in plugin_dir)")
 	}
 	for setting, owner := range map[string]string{"provider": "iwarp", "version": "roce", "traffic_class": "roce"} {
@@ -133,7 +135,6 @@ func (r *reader) checkTransport(k key, name, pluginDir string, t *Transport) {
 	r.warnIfAbsent(k.at("binary"), t.Binary)
 }
 
-// hasProgram tells a transport of the operator's own from a slip of the pen.
 func (r *reader) hasProgram(pluginDir, name string) bool {
 	self, _ := os.Executable()
 	_, err := r.stat(filepath.Join(cmp.Or(pluginDir, filepath.Dir(self)), "transport-"+name))

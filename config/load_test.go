@@ -126,11 +126,12 @@ func TestTextStaysAsTyped(t *testing.T) {
 }
 
 func TestSecretsThatYAMLAlters(t *testing.T) {
-	c := mustLoad(t, tcp+"users:\n- name: a\n  password: |\n    p #1\n- name: b\n  password: p #1\n- name: c\n  password: p # remark")
+	c := mustLoad(t, tcp+"users:\n- name: a\n  password: |\n    p #1\n- name: b\n  password: p #1\n- name: c\n  password: p # remark\n- name: d\n  password: “p”")
 	if got := c.Users[0].Password.Reveal(); got != "p #1" {
 		t.Errorf("a block was read as %q", got)
 	}
-	if got := c.Warnings.Error(); strings.Count(got, "is a comment") != 1 || !strings.Contains(got, ":7: users[1].password") {
+	if got := c.Warnings.Error(); strings.Count(got, "is a comment") != 1 || !strings.Contains(got, ":7: users[1].password") ||
+		!strings.Contains(got, "users[3].password: its curly quotes") {
 		t.Errorf("warnings: %s", got)
 	}
 }
@@ -147,6 +148,10 @@ func TestSpellingsMeanTheSame(t *testing.T) {
 			tcp + nas + "shares: [{name: d, share: 'smb://nas.example/projects/'}]",
 			tcp + `filers: [{name: nas, address: \\nas.example\projects, user: u, password: p}]` + "\nshares: [{name: d, filer: nas}]",
 			tcp + "filers: [{name: nas, addresses: ['nas.example:445'], user: u, password: p}]\nshares: [{name: d, filer: nas, share: projects}]",
+		},
+		{
+			tcp + "users:\n- {name: é, password: p}\n- {name: ü, password: p}",
+			tcp + "users:\n- {name: é, password: p}\n- {name: \xfc, password: p}",
 		},
 		{
 			tcp,

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
-	"strconv"
+	"sort"
 	"strings"
 	"unicode/utf8"
 
@@ -38,8 +38,7 @@ func decodeText(data []byte) (text string, legacy bool) {
 	case zero(1) || bytes.HasPrefix(data, []byte{0xff, 0xfe}):
 		from = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
 	case !utf8.Valid(data):
-		from, legacy = charmap.Windows1252, true
-		data = bytes.TrimPrefix(data, []byte("\ufeff"))
+		from, legacy, data = encoding.Nop, true, fromWindows1252(data)
 	default:
 		from = encoding.Nop
 	}
@@ -47,6 +46,17 @@ func decodeText(data []byte) (text string, legacy bool) {
 	text = strings.TrimLeft(string(data), "\ufeff")
 	text = strings.TrimRight(text, "\x1a\x00") // DOS's end-of-file mark, and padding
 	return lineEnds.Replace(text), legacy
+}
+
+// fromWindows1252 spares lines that are UTF-8: two editors may have had the file.
+func fromWindows1252(data []byte) (text []byte) {
+	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte("\ufeff"))) {
+		if !utf8.Valid(line) {
+			line, _ = charmap.Windows1252.NewDecoder().Bytes(line)
+		}
+		text = append(text, line...)
+	}
+	return text
 }
 
 var (
@@ -79,27 +89,33 @@ func (r *reader) parse(data []byte) *yaml.Node {
 	text = tidy(text)
 	r.lines = strings.Split(text, "\n")
 
-	var root *yaml.Node
+	switch found, err := documents(text); {
+	case err != nil:
+		r.problems = append(r.problems, r.syntaxProblem(err))
+	case len(found) == 0:
+		r.fail("", "the file is empty", "`smbdgw init` writes one to start from")
+	case len(found) > 1:
+		r.problems = append(r.problems, Problem{
+			Source: r.file, Line: found[1].Line,
+			Message: "a second YAML document starts here", Suggestion: "remove the --- line",
+		})
+	default:
+		return found[0].Content[0]
+	}
+	return nil
+}
+
+// documents returns the documents of a text that are not empty.
+func documents(text string) (found []yaml.Node, err error) {
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
-		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			if root == nil {
-				r.fail("", "the file is empty", "`smbdgw init` writes one to start from")
-			}
-			return root
-		case err != nil:
-			r.problems = append(r.problems, r.syntaxProblem(err))
-			return nil
-		case len(document.Content) == 0 || isBlank(document.Content[0]):
-		case root != nil:
-			r.problems = append(r.problems, Problem{
-				Source: r.file, Line: document.Line,
-				Message: "a second YAML document starts here", Suggestion: "remove the --- line",
-			})
-			return nil
-		default:
-			root = document.Content[0]
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return found, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if len(document.Content) > 0 && !isBlank(document.Content[0]) {
+			found = append(found, document)
 		}
 	}
 }
@@ -107,42 +123,29 @@ func (r *reader) parse(data []byte) *yaml.Node {
 const quoteIt = "put the value in single quotes"
 
 var (
-	syntaxError   = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
-	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
-	tabIndent     = regexp.MustCompile(`^ *\t`)
+	errorPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	tabIndent   = regexp.MustCompile(`^ *\t`)
 )
 
 // syntaxProblem never quotes the file, since the faulty text may be a password.
 func (r *reader) syntaxProblem(err error) Problem {
-	p := Problem{Source: r.file, Line: 1, Message: "not valid YAML"}
-	parts := syntaxError.FindStringSubmatch(err.Error())
-	if parts == nil {
-		return p
+	// The parser names the line where the enclosing block starts, or none. The
+	// faulty line ends the shortest part of the file that fails in the same way.
+	index := sort.Search(len(r.lines)-1, func(last int) bool {
+		_, again := documents(strings.Join(r.lines[:last+1], "\n") + "\n")
+		return again != nil && again.Error() == err.Error()
+	})
+	cause := errorPrefix.ReplaceAllString(err.Error(), "")
+	suggestion := "check the indentation and the brackets; if a value holds punctuation, " + quoteIt
+	switch {
+	case strings.Contains(cause, "anchor"):
+		cause, suggestion = "a value starts with * but names no anchor", quoteIt
+	case strings.Contains(cause, "escape") || strings.Contains(cause, "hexdecimal"):
+		cause, suggestion = "a backslash in double quotes starts an escape", quoteIt
+	case tabIndent.MatchString(r.lines[index]):
+		cause, suggestion = "the line is indented with a tab, and others with spaces", "indent with spaces"
 	}
-	if line, err := strconv.Atoi(parts[1]); err == nil {
-		p.Line = line
-	}
-	cause := parts[2]
-	p.Suggestion = "check the indentation and brackets from here on; if a value holds punctuation, " + quoteIt
-	if anchor := unknownAnchor.FindStringSubmatch(cause); anchor != nil {
-		p.Line = r.findLine(func(line string) bool { return strings.Contains(line, "*"+anchor[1]) })
-		cause, p.Suggestion = "a value starts with * but names no anchor", quoteIt
-	} else if strings.Contains(cause, "escape") || strings.Contains(cause, "hexdecimal") {
-		cause, p.Suggestion = "a backslash in double quotes starts an escape", quoteIt
-	} else if line := r.findLine(tabIndent.MatchString); line > 0 {
-		p.Line, cause, p.Suggestion = line, "the line is indented with a tab, and others with spaces", "indent with spaces"
-	}
-	p.Message += ": " + cause
-	return p
-}
-
-func (r *reader) findLine(match func(string) bool) int {
-	for i, line := range r.lines {
-		if match(line) {
-			return i + 1
-		}
-	}
-	return 0
+	return Problem{Source: r.file, Line: index + 1, Message: "not valid YAML: " + cause, Suggestion: suggestion}
 }
 
 // sourceAt returns the rest of the line at which a node starts.

@@ -212,8 +212,11 @@ func (r *reader) readList(k key, f field, from origin, text string) []any {
 	return values
 }
 
-// tightComment looks less like a remark than like the rest of a password.
-var tightComment = regexp.MustCompile(`^ #\S`)
+var (
+	// This looks less like a remark than like the rest of a password.
+	tightComment = regexp.MustCompile(`^ #\S`)
+	curlyQuotes  = regexp.MustCompile(`^[“‘„].*[”’“]$`)
+)
 
 func (r *reader) walkScalar(k key, f field, n *yaml.Node) any {
 	isText := f.typ == secretType || f.typ.Kind() == reflect.String && f.tag.Get("kind") != "path"
@@ -235,6 +238,9 @@ func (r *reader) walkScalar(k key, f field, n *yaml.Node) any {
 	default:
 		if f.typ == secretType && n.Style == 0 && tightComment.MatchString(strings.TrimPrefix(source, n.Value)) {
 			r.warn(k, "the text from # on is a comment", "if it belongs to the secret, "+quoteIt)
+		}
+		if n.Style == 0 && curlyQuotes.MatchString(n.Value) {
+			r.warn(k, "its curly quotes are part of the value", "to quote, use straight ones")
 		}
 		return r.read(k, f, r.origins[k], n.Value)
 	}

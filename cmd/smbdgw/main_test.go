@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -26,7 +27,7 @@ func TestCommandsWithoutAGateway(t *testing.T) {
 	}{
 		{"validate --config good.yaml", "", 0, "is valid: 1 transport, 1 user, 0 filers, 1 share"},
 		{"--config away.yaml validate", "", 0, `warning: away.yaml:2: shares[0].path: "absent": no such file`},
-		{"validate --strict --config away.yaml", "", exitConfig, "no such file"},
+		{"validate --strict --config away.yaml", "", exitConfig, "transport-tcp is missing"},
 		{"validate --config bad.yaml", "", exitConfig, "all of them\nbad.yaml:3: users[0].nt_hash: not an NT hash"},
 		{"validate --json --config bad.yaml", "", exitConfig, `"key": "transports.tcp.listen[0]"`},
 		{"validate --config absent.yaml", "", exitConfig, "smbdgw init"},
@@ -79,5 +80,19 @@ func TestClientsTextStaysText(t *testing.T) {
 	}
 	if got, want := shellWord("it's $x"), `'it'\''s $x'`; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestInitNamesTheFabricsThatWereFound(t *testing.T) {
+	d := draft{Installed: true, TCPPort: 445, User: "007", Password: `a"b\c #d`}
+	d.Devices = map[string][]string{"ib": {"mlx5_0", "mlx5_0", "mlx5_1"}}
+	d.Errors = map[string]error{"iwarp": errors.New("it is\nmissing")}
+	text, c, err := d.render()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, text)
+	}
+	if len(c.Transports) != 2 || len(c.Transports["ib"].Listen) != 1 || c.Users[0].Password.Reveal() != d.Password ||
+		!strings.Contains(string(text), "# InfiniBand: mlx5_0, mlx5_1\n") {
+		t.Errorf("got %+v from:\n%s", c, text)
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hirochachacha/go-smb2"
+
 	"github.com/smbdgw/smbdgw/e2e/harness"
 )
 
@@ -106,28 +108,28 @@ shares: [{name: data, filer: nas}]`, relay.Addr))
 	}
 }
 
-func TestHungFilerDoesNotHoldUpAStop(t *testing.T) {
-	t.Parallel()
-	relay := harness.StartRelay(t, harness.StartGateway(t, plain).Addr("tcp"))
-	g := harness.StartGateway(t, overTCP+twoUsers+fmt.Sprintf(`
-server: {shutdown_timeout: 100ms}
-filers: [{name: nas, address: %q, user: bob, password: bob-hunter2, timeout: 1h, hold: 1h}]
-shares: [{name: data, filer: nas}]`, relay.Addr))
-	hold(t, g, "ann", "data")
-	defer relay.Stall()()
-	g.Stop()
-	contains(t, g.Log(), "were cut")
-}
-
-func TestRemovingAHungFilerDoesNotHoldUpTheGateway(t *testing.T) {
-	t.Parallel()
+// behindHungFiler returns a gateway with a file open at a filer that no longer answers.
+func behindHungFiler(t *testing.T) (*harness.Gateway, *smb2.File) {
 	relay := harness.StartRelay(t, harness.StartGateway(t, plain).Addr("tcp"))
 	g := harness.StartGateway(t, overTCP+twoUsers+fmt.Sprintf(`
 server: {shutdown_timeout: 100ms}
 filers: [{name: nas, address: %q, user: bob, password: bob-hunter2, timeout: 1h, hold: 1h}]
 shares: [{name: data, filer: nas}]`, relay.Addr))
 	file := hold(t, g, "ann", "data")
-	defer relay.Stall()()
+	t.Cleanup(relay.Stall())
+	return g, file
+}
+
+func TestHungFilerDoesNotHoldUpAStop(t *testing.T) {
+	t.Parallel()
+	g, _ := behindHungFiler(t)
+	g.Stop()
+	contains(t, g.Log(), "were cut")
+}
+
+func TestRemovingAHungFilerDoesNotHoldUpTheGateway(t *testing.T) {
+	t.Parallel()
+	g, file := behindHungFiler(t)
 	g.Configure(overTCP + twoUsers + "shares: [{name: near, path: '${dir:near}'}]\nserver: {shutdown_timeout: 100ms}")
 	g.Run("reload")
 	if write(file) == nil {
