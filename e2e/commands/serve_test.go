@@ -172,6 +172,14 @@ func TestMinimalFileAndSystemd(t *testing.T) {
 	harness.Must(t, p.Wait(t))
 }
 
+func TestNamesInAnySpelling(t *testing.T) {
+	t.Parallel()
+	// The file has its accents as separate marks, and clients send them composed.
+	g := harness.StartGateway(t, overTCP+"users: [{name: Zoe\u0308, password: 0123}]\n"+
+		"shares: [{name: Cafe\u0301 Проект, path: '${dir:data}', users: [ZOË]}]")
+	mount(t, g.Addr("tcp"), "zoë", "0123", "CAFÉ проект")
+}
+
 func TestServeDirectory(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(harness.Dir(t), `it's "here"`)
