@@ -49,6 +49,7 @@ type conn struct {
 	limits    Limits
 	ctx       context.Context
 	cancel    context.CancelCauseFunc
+	closed    chan struct{} // after the transport
 
 	// The reader sets these during NEGOTIATE, before any worker runs.
 	terms   terms
@@ -61,6 +62,8 @@ type conn struct {
 	exchanges  sync.WaitGroup
 	loggedIn   atomic.Bool
 	loginBytes int // reader only
+	loginTimer *time.Timer
+	solo       solo
 	warnedSize atomic.Bool
 	waits      waits
 	notices    notices
@@ -74,6 +77,7 @@ func (c *conn) init(s *Server) {
 	c.server, c.limits = s, s.settings.Load().Limits
 	c.log = s.Log.With("client", c.info.Remote.String(), "transport", c.info.Transport)
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c.closed = make(chan struct{})
 	c.window.init(c.limits.Credits)
 	c.load = semaphore.NewWeighted(c.maxLoad())
 	c.channels, c.logins = map[smb2.SessionID]*channel{}, map[smb2.SessionID]*login{}
@@ -81,38 +85,48 @@ func (c *conn) init(s *Server) {
 
 func (c *conn) maxLoad() int64 { return 2 * int64(c.limits.Credits) }
 
-// serve runs for the life of the connection.
-func (c *conn) serve() {
-	closed := make(chan struct{})
+func (c *conn) start() {
 	context.AfterFunc(c.ctx, func() {
 		_ = c.transport.close()
-		close(closed)
+		close(c.closed)
 	})
-	deadline := time.AfterFunc(c.limits.LoginTime, func() {
+	c.loginTimer = time.AfterFunc(c.limits.LoginTime, func() {
 		if !c.loggedIn.Load() {
 			c.cancel(c.exceeded(LimitLoginTime))
 		}
 	})
-	c.read()
-	deadline.Stop()
+	c.solo.lead = c.lead
+	go c.lead()
+}
+
+// lead is the connection's reader until it is relieved. The last one cleans up.
+func (c *conn) lead() {
+	if relieved := c.read(); relieved {
+		return
+	}
+	defer c.server.running.Done()
+	c.loginTimer.Stop()
 	c.logEnd(context.Cause(c.ctx))
 	c.server.forget(c)
 	c.waits.abandon()
 	c.exchanges.Wait()
-	<-closed
+	<-c.closed
 }
 
-func (c *conn) read() {
+func (c *conn) read() (relieved bool) {
 	defer c.containPanic()
 	for c.ctx.Err() == nil {
-		message, err := c.transport.receive()
-		if err == nil {
-			err = c.accept(message)
-		}
-		if err != nil {
+		switch x, err := c.next(); {
+		case err != nil:
 			c.cancel(err)
+		case x == nil:
+		case !c.solo.arrive(x):
+			c.server.workers.start(x)
+		case !c.runSolo(x):
+			return true
 		}
 	}
+	return false
 }
 
 // allow decides, before anything is allocated, whether a message of this size may come.

@@ -17,14 +17,16 @@ const bulkSize = 32 << 10
 
 // exchange is one incoming message, which may be a compound, and its answer.
 type exchange struct {
-	conn     *conn
-	in       *payload.Buffer
-	arrived  time.Time
-	load     int64    // held of conn.load
-	sealedBy *session // nil unless the message came sealed
-	admitted bool
-	requests []request
-	chain    chain
+	conn       *conn
+	in         *payload.Buffer
+	arrived    time.Time
+	load       int64    // held of conn.load
+	sealedBy   *session // nil unless the message came sealed
+	admitted   bool
+	unanswered bool
+	turn       uint64 // if the reader itself serves it
+	requests   []request
+	chain      chain
 
 	after   *barrier // of an earlier request
 	barrier *barrier // set if later requests wait for this one
@@ -45,35 +47,38 @@ type chain struct {
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 
-// accept takes a message from the reader. An error ends the connection.
-func (c *conn) accept(message *payload.Buffer) error {
+// next reads a message. It returns no exchange for one that it has served
+// itself. An error ends the connection.
+func (c *conn) next() (ready *exchange, err error) {
+	message, err := c.transport.receive()
+	if err != nil {
+		return nil, err
+	}
 	x := exchanges.Get().(*exchange)
 	x.conn, x.in, x.arrived = c, message, time.Now()
 	c.exchanges.Add(1)
-	handedOver := false
 	defer func() {
-		if !handedOver {
+		if ready == nil {
 			x.release()
 		}
 	}()
 
 	if !c.terms.settled() {
-		return x.negotiate()
+		return nil, x.negotiate()
 	}
 	load := int64(smb2.Charge(len(message.B)))
 	if _, sealed := protect.SealedSession(message.B); !sealed || len(message.B) < bulkSize {
 		if err := x.admit(); err != nil || len(x.requests) == 0 {
-			return err
+			return nil, err
 		}
 		load = max(load, x.charge())
 	}
 	load = min(load, c.maxLoad())
 	if err := c.load.Acquire(c.ctx, load); err != nil {
-		return err
+		return nil, err
 	}
-	x.load, handedOver = load, true
-	c.server.workers.start(x)
-	return nil
+	x.load = load
+	return x, nil
 }
 
 // admit unseals the message, splits it into requests and spends their credits.
@@ -160,11 +165,13 @@ func (x *exchange) run() {
 		r.rest = x.requests[i+1:]
 		r.serve()
 	}
+	x.answered()
 	x.flush()
 }
 
 // yield lets the connection go on without this exchange, which is done or will wait long.
 func (x *exchange) yield() {
+	x.answered()
 	x.conn.waits.lift(x)
 	if x.load > 0 {
 		x.conn.load.Release(x.load)
@@ -187,6 +194,7 @@ func (x *exchange) release() {
 	clear(x.unsent)
 	x.requests, x.unsent = x.requests[:0], x.unsent[:0]
 	x.conn, x.in, x.sealedBy, x.admitted, x.after, x.chain = nil, nil, nil, false, nil, chain{}
+	x.turn = 0
 	exchanges.Put(x)
 	c.exchanges.Done()
 }

@@ -67,7 +67,7 @@ func (r *request) respond(err error) {
 	r.server().Observer.Request(r.header.Command, status, time.Since(r.arrived))
 	r.trace(status, err)
 	// A message carries one placement and invalidates one token.
-	if r.out.placed != nil || r.out.invalidate.Set {
+	if len(r.rest) > 0 && (r.out.placed != nil || r.out.invalidate.Set) {
 		r.flush()
 	}
 }

@@ -40,6 +40,7 @@ type Server struct {
 	workers  *workers
 	pipes    payload.Pipes
 	throttle throttle
+	watchdog watchdog
 	running  sync.WaitGroup // connections, and the closing of trees and opens
 
 	mu         sync.Mutex
@@ -116,7 +117,8 @@ func (s *Server) admit(c *conn) error {
 		s.conns[c] = struct{}{}
 		s.perAddress[address]++
 		s.workers.wanted.Store(true)
-		s.running.Go(c.serve)
+		s.running.Add(1)
+		c.start()
 		return nil
 	}
 }

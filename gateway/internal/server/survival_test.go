@@ -192,3 +192,26 @@ func TestShutdownAnswersWhatIsInFlight(t *testing.T) {
 		t.Error("the watch reported a change")
 	}
 }
+
+func TestAReaderThatServesRequestsItselfIsRelieved(t *testing.T) {
+	r := newRig(t)
+	file := r.open(r.alice(), reading("file"))
+	oneAtATime := func() {
+		for range soloAfter + 2 {
+			r.want(file.Flush(ctx), ntstatus.Success)
+		}
+	}
+	oneAtATime()
+	entered, resume := r.stall("write")
+	defer resume()
+	written := background(func() error { return file.Write(ctx, 0, []byte{1}, 0) })
+	<-entered
+	oneAtATime()
+	resume()
+	r.want(<-written, ntstatus.Success)
+
+	oneAtATime()
+	watching := waiting(file, watch)
+	must(file.Close(ctx, false))(t)
+	r.want(<-watching, ntstatus.NotifyCleanup)
+}

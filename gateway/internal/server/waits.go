@@ -119,6 +119,8 @@ func (r *request) beginWait() {
 		return
 	}
 	r.wait.begun = true
+	r.conn.relieve(r.turn)
+	r.answered()
 	r.use.end()
 	if r.onWait != nil {
 		r.onWait()
