@@ -1,12 +1,12 @@
 package local
 
 import (
-	"math"
-
 	"errors"
+	"math"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/smbdgw/smbdgw/backends/internal/local/meta"
 	"github.com/smbdgw/smbdgw/internal/fscc"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/smb2"
@@ -98,17 +98,21 @@ func (f *file) zero(input []byte) error {
 		return err
 	}
 	defer f.dataChanged()
-	if !f.alternate {
-		err := unix.Fallocate(f.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(start), int64(end-start))
-		if !errors.Is(err, unix.EOPNOTSUPP) {
-			return err
-		}
+	if err := f.punch(int64(start), int64(end-start)); !errors.Is(err, unix.EOPNOTSUPP) {
+		return err
 	}
 	zeros := make([]byte, min(end-start, copyBuffer))
 	for ; start < end && err == nil; start += copyBuffer {
 		err = f.write(start, zeros[:min(end-start, copyBuffer)])
 	}
 	return err
+}
+
+func (f *file) punch(offset, length int64) error {
+	if f.alternate {
+		return f.inStream(func(key meta.Key) error { return f.values().Punch(key, offset, length) })
+	}
+	return unix.Fallocate(f.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
 }
 
 // allocatedRanges is MS-FSA 2.1.5.10.22.

@@ -67,6 +67,9 @@ func TestValueActsAsAFileAtEverySize(t *testing.T) {
 		case random.IntN(3) == 0:
 			model = pad(model, at)[:at]
 			check(t, f.Truncate(key, int64(at)))
+		case random.IntN(4) == 0 && at < len(model):
+			clear(model[at:])
+			check(t, f.Punch(key, int64(at), int64(len(model)-at)))
 		default:
 			b := bytes.Repeat([]byte{byte(step)}, 1+random.IntN(40))
 			model = pad(model, at+len(b))

@@ -229,6 +229,17 @@ func (f File) Truncate(key Key, size int64) error {
 		func(file *os.File) error { return file.Truncate(size) })
 }
 
+// Punch turns part of a value, which must lie within it, into zeros that take no space.
+func (f File) Punch(key Key, offset, length int64) error {
+	return f.change(key, offset+length, func(data []byte) []byte {
+		data = pad(data, int(offset+length))
+		clear(data[offset : offset+length])
+		return data
+	}, func(file *os.File) error {
+		return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+	})
+}
+
 // Sync makes a value's file in the depot durable, if it has one.
 func (f File) Sync(key Key) error {
 	v, err := f.load(key)
