@@ -25,9 +25,9 @@ run: build ## Serve DIR on loopback, over TCP and software iWARP
 	@exec '$(BIN)/smbdgw' serve --dir '$(DIR)'
 
 # Tests spend much of their time waiting for other processes, so more run at once than there are cores.
-test: ## Run the tests and name those skipped; RACE=1 adds the race detector, STRICT=1 fails on a skip
+test: ## Run the tests and name those skipped; PKGS and RUN select, RACE=1 adds the race detector, STRICT=1 fails on a skip
 	@GORACE=atexit_sleep_ms=0 go run ./e2e/internal/summary $(if $(STRICT),-strict) -- \
-		$(if $(RACE),-race) -tags '$(TAGS)' -count=1 -p 4 -timeout 20m $(PKGS)
+		$(if $(RACE),-race) -tags '$(TAGS)' -count=1 -p 4 -timeout 20m $(if $(RUN),-run '$(RUN)') $(PKGS)
 
 lint: ## Run golangci-lint and go vet, on the long runs too
 	golangci-lint run --build-tags 'long,$(TAGS)' $(PKGS)
@@ -54,7 +54,7 @@ fuzz: ## Run every fuzz target for FUZZTIME
 		awk '/^Fuzz/ { names[n++] = $$1 } /^ok/ { while (n) print $$2, names[--n] } /^FAIL/ { print $$2, "." }' | \
 		while read -r package name; do \
 			echo "$$package $$name"; \
-			go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$package" </dev/null || exit; \
+			go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s "$$package" </dev/null || exit; \
 		done
 
 soak: ## Run verified load from 100 clients, with faults and reloads, for DURATION

@@ -21,7 +21,7 @@ var programs = []string{"smbdgw", "transport-ib", "transport-iwarp", "transport-
 func inCheckout(t *testing.T, env []string, name string, args ...string) {
 	t.Helper()
 	cmd := exec.Command(name, args...)
-	cmd.Dir, cmd.Env = harness.Root(t), append(os.Environ(), env...)
+	cmd.Dir, cmd.Env = harness.Root(t), append(append(os.Environ(), "GOGC=400"), env...) // it speeds up the compiler
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", cmd, err, out)
 	}
