@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/smbdgw/smbdgw/internal/auth"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
@@ -41,20 +43,29 @@ type login struct {
 	started time.Time
 	busy    sync.WaitGroup // the operations that use it
 
-	mu    sync.Mutex
-	trees map[string]*smbclient.Tree
+	trees      sync.Map           // of *smbclient.Tree, by share
+	connecting singleflight.Group // so that a share that hangs holds up no other
 }
 
 // tree connects to a share at its first use. Trees end with the login.
 func (l *login) tree(share string, mode smbclient.Mode) (*smbclient.Tree, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if t := l.trees[share]; t != nil {
-		return t, nil
+	t, ok := l.trees.Load(share)
+	if !ok {
+		var err error
+		if t, err, _ = l.connecting.Do(share, func() (any, error) { return l.connect(share, mode) }); err != nil {
+			return nil, err
+		}
+	}
+	return t.(*smbclient.Tree), nil
+}
+
+func (l *login) connect(share string, mode smbclient.Mode) (*smbclient.Tree, error) {
+	if t, ok := l.trees.Load(share); ok {
+		return t.(*smbclient.Tree), nil
 	}
 	t, err := l.Connect(context.Background(), smbclient.Mode{Protection: mode.Protection}, share)
 	if err == nil {
-		l.trees[share] = t
+		l.trees.Store(share, t)
 	}
 	return t, err
 }
@@ -121,7 +132,7 @@ func (f *Filer) logIn(ctx context.Context, address string, options smbclient.Opt
 			break
 		}
 	}
-	return &login{Session: session, address: address, started: time.Now(), trees: map[string]*smbclient.Tree{}}, nil
+	return &login{Session: session, address: address, started: time.Now()}, nil
 }
 
 // logOff ends a login in good order.
@@ -133,10 +144,8 @@ func (l *login) logOff(ctx context.Context) {
 
 // anyTree is for a request that needs a tree but concerns none. It may return nil.
 func (l *login) anyTree() *smbclient.Tree {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, t := range l.trees {
-		return t
+	for _, t := range l.trees.Range {
+		return t.(*smbclient.Tree)
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package smb
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -39,12 +38,12 @@ type file struct {
 	opened  smb2.CreateResponse
 	failure error
 	oplock  smb2.OplockLevel
-	locks   int
+	locks   locks
 
-	deleting              bool
-	strayWrite, strayLock bool // one was cut off after it was sent
-	listing, placeLost    bool // a listing has begun, and on an earlier open
-	watching, eventsLost  bool // the same for a watch
+	deleting             bool
+	strayWrite           bool // one was cut off after it was sent
+	listing, placeLost   bool // a listing has begun, and on an earlier open
+	watching, eventsLost bool // the same for a watch
 }
 
 // A binding is the filer's open behind a file, on one login.
@@ -87,7 +86,7 @@ func (f *file) do(o *operation, try func(smbclient.File) error) error {
 			return err
 		}
 		if err = try(remote); err != nil && errors.Is(err, ntstatus.FileClosed) && !f.closed.Load() {
-			f.lose("the filer has closed it")
+			f.lose("the filer has closed it", f.unflushed())
 			if f.lease != nil {
 				f.session.leases.revoke(f.lease, 0)
 			}
@@ -101,29 +100,6 @@ func (f *file) do(o *operation, try func(smbclient.File) error) error {
 func waiting(remote smbclient.File, call vfs.Call) smbclient.File {
 	remote.Mode.OnWait = call.OnWait
 	return remote
-}
-
-// Lock implements vfs.File.
-func (f *file) Lock(call vfs.Call, ranges []smb2.LockRange) error {
-	err := f.do(&operation{call: call}, func(remote smbclient.File) error {
-		err := waiting(remote, call).Lock(call.Context, ranges...)
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		switch {
-		case inDoubt(err):
-			f.strayLock = true
-		case err != nil || len(ranges) == 0:
-		case ranges[0].Flags&smb2.LockUnlock != 0:
-			f.locks -= len(ranges)
-		default:
-			f.locks += len(ranges)
-		}
-		return err
-	})
-	if f.closed.Load() && errors.Is(err, ntstatus.FileClosed) {
-		return ntstatus.RangeNotLocked
-	}
-	return err
 }
 
 // Query implements vfs.File.
@@ -216,59 +192,4 @@ func (f *file) Watch(call vfs.Call, watch smb2.Watch) (output []byte, err error)
 		return nil, ntstatus.NotifyCleanup
 	}
 	return output, err
-}
-
-// Close implements vfs.File.
-func (f *file) Close(call vfs.Call, wantStat bool) (response smb2.CloseResponse, err error) {
-	s := f.session
-	f.closed.Store(true)
-	call.Context = context.WithoutCancel(call.Context)
-	if f.bound.Load().login.Err() != nil && !f.reclaimable() {
-		f.judge(nil, false) // nothing is left at the filer, so there is no need to wait for it
-	} else {
-		o := operation{call: call}
-		err = s.do(&o, func(l *login) (err error) {
-			if b := f.bound.Load(); b.login == l { // else it went with its login
-				remote := b.remote
-				remote.Mode = o.mode()
-				response, err = remote.Close(call.Context, wantStat)
-			}
-			if err == nil || !endsLogin(err) {
-				s.forget(f)
-			}
-			return err
-		})
-	}
-	s.forget(f)
-	s.leases.leave(f.lease)
-	if failure := f.lost(); failure != nil {
-		if f.unflushed() || f.isDeleting() {
-			return response, failure
-		}
-		return response, nil
-	}
-	if err == nil {
-		f.noteClosed()
-	}
-	return response, err
-}
-
-func (f *file) isDeleting() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.deleting
-}
-
-// noteClosed forgives the lost writes of a file that has been deleted.
-func (f *file) noteClosed() {
-	if f.isDeleting() {
-		f.session.losses.forget(f.identity().same)
-	}
-}
-
-func (s *session) forget(f *file) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.files, f)
-	s.oplocks.forget(f)
 }

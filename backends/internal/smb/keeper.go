@@ -124,7 +124,7 @@ func (s *session) reconnect(lost *login) (*login, error) {
 func (s *session) openFiles() []*file {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.files))
+	return slices.Concat(slices.Collect(maps.Values(s.files))...)
 }
 
 // restore reclaims the durable opens and judges the rest. It fails, having

@@ -72,6 +72,20 @@ func (t *losses) forget(match func(identity) bool) {
 	t.any.Store(len(t.files) > 0)
 }
 
+// disown notes that a new file has been given the ID of a deleted one.
+func (t *losses) disown(created identity) {
+	if !t.any.Load() {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i, lost := range t.files {
+		if lost.sameID(created) {
+			t.files[i].id = nil
+		}
+	}
+}
+
 // within reports whether a loss stands that is younger than age.
 func (t *losses) within(age time.Duration) bool {
 	t.mu.Lock()

@@ -82,7 +82,7 @@ func (f *file) open(l *login, o *operation, request *vfs.OpenRequest) (smb2.Open
 		return result, nil
 	}
 	s.mu.Lock()
-	s.files[f] = struct{}{}
+	s.files[f.inode()] = append(s.files[f.inode()], f)
 	s.mu.Unlock()
 	if f.oplock != smb2.OplockNone {
 		s.watchOplock(f, remote.ID)
@@ -131,6 +131,8 @@ func (f *file) remember(create *smb2.CreateRequest, response *smb2.CreateRespons
 	f.writeThrough = create.Options&fscc.WriteThrough != 0
 	if create.Disposition != fscc.Open && create.Disposition != fscc.OpenIf {
 		f.session.losses.forget(f.identity().same)
+	} else if response.Action == fscc.Created {
+		f.session.losses.disown(f.identity())
 	}
 }
 

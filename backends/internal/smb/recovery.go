@@ -55,7 +55,7 @@ func (f *file) reclaim(l *login) error {
 			f.breakOplock(response.Oplock)
 		}
 	}
-	return nil
+	return f.freeStrayLocks(remote)
 }
 
 // notYet reports whether a cluster is still moving the open to this node.
@@ -77,25 +77,21 @@ func (f *file) reclaimedLease(l *login) smb2.LeaseState {
 // says that no write of the old login can still land.
 func (f *file) judge(l *login, fenced bool) {
 	leased := f.session.leases.held(f.lease) != 0
+	lost, writesLost := "", false
 	f.mu.Lock()
-	stray := f.strayWrite && !fenced
-	f.strayWrite = false
-	lost := f.held(leased)
-	if f.bound.Load().login == l {
-		lost, stray = "", false
-	} else {
+	if f.bound.Load().login != l {
 		f.opened.Durable, f.opened.DurableV2 = false, nil
-	}
-	if f.strayLock {
+		if lost, writesLost = f.held(leased), f.unflushed(); f.strayWrite && !fenced {
+			lost, writesLost = "a write was cut off, and may still land", true
+		}
+	} else if f.locks.ambiguous() {
 		lost = "a lock request was cut off"
 	}
+	f.strayWrite = false
+	f.locks.settled()
 	f.mu.Unlock()
-	if stray {
-		f.changes.Add(1)
-		lost = "a write was cut off, and may still land"
-	}
 	if lost != "" {
-		f.lose(lost)
+		f.lose(lost, writesLost)
 	}
 }
 
@@ -105,7 +101,7 @@ func (f *file) held(leased bool) string {
 	switch {
 	case f.unflushed():
 		return "it had unflushed writes"
-	case f.locks > 0:
+	case len(f.locks.held) > 0:
 		return "it held locks"
 	case leased || f.oplock != smb2.OplockNone:
 		return "it held a lease or an oplock"
@@ -120,10 +116,12 @@ func (f *file) held(leased bool) string {
 }
 
 // lose fails the open from now on.
-func (f *file) lose(why string) {
-	s, status := f.session, ntstatus.FileForcedClosed
-	if f.unflushed() {
+func (f *file) lose(why string, writesLost bool) {
+	s, file, status := f.session, f.identity(), ntstatus.FileForcedClosed
+	if writesLost {
 		status = ntstatus.LostWritebehindData
+		s.losses.add(file)
+		f.flushed.Store(f.changes.Load()) // the record stands for them now
 	}
 	f.mu.Lock()
 	first, oplock := f.failure == nil, f.oplock
@@ -135,10 +133,6 @@ func (f *file) lose(why string) {
 	f.mu.Unlock()
 	if !first {
 		return
-	}
-	file := f.identity()
-	if status == ntstatus.LostWritebehindData {
-		s.losses.add(file)
 	}
 	if s.filer.ctx.Err() == nil {
 		s.log.Error("open lost at the filer", "share", f.share, "file", file.name, "reason", why)
@@ -180,16 +174,25 @@ func (f *file) reopen(l *login, o *operation) (*binding, error) {
 	case err != nil && endsLogin(err):
 		return nil, err
 	case err != nil:
-		f.lose(fmt.Sprintf("opening it again gave %v", err))
+		f.lose(fmt.Sprintf("opening it again gave %v", err), f.unflushed())
 	case response.OnDiskID == nil || *response.OnDiskID != *f.diskID:
 		_, _ = remote.Close(context.Background(), false)
-		f.lose("another file has taken its name")
-	default:
-		f.mu.Lock()
-		f.placeLost = f.listing
-		f.eventsLost = f.watching
-		f.mu.Unlock()
-		f.bound.Store(&binding{l, remote})
+		f.lose("another file has taken its name", f.unflushed())
+	case !f.rebind(&binding{l, remote}):
+		_, _ = remote.Close(context.Background(), false)
+		return nil, ntstatus.FileClosed
 	}
 	return f.bound.Load(), f.lost()
+}
+
+// rebind takes a fresh open into use, unless the client has closed the file meanwhile.
+func (f *file) rebind(b *binding) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed.Load() {
+		return false
+	}
+	f.placeLost, f.eventsLost = f.listing, f.watching
+	f.bound.Store(b)
+	return true
 }

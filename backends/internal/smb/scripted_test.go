@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/internal/auth"
+	"github.com/smbdgw/smbdgw/internal/fscc"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/smbclient/smbtest"
@@ -154,16 +157,71 @@ func TestWriteIsNotSentToAnotherServer(t *testing.T) {
 	wantError(t, "a write that the first server may still make", write(file, "x"), ntstatus.LostWritebehindData)
 }
 
-func TestCutOffLockFailsItsOpen(t *testing.T) {
-	first := firstTime(smb2.Lock)
-	c := scripted(t, func(x *smbtest.Exchange) {
+func TestCutOffLocksAreSettled(t *testing.T) {
+	shared := []smb2.LockRange{{Length: 1, Flags: smb2.LockShared}}
+	unlock := []smb2.LockRange{{Length: 1, Flags: smb2.LockUnlock}}
+	for _, carriedOut := range []bool{false, true} {
+		var held atomic.Int32
+		var cut atomic.Bool
+		c := scripted(t, func(x *smbtest.Exchange) {
+			var request smb2.LockRequest
+			if x.Request.Command != smb2.Lock || request.Decode(x.Message) != nil {
+				return
+			}
+			x.HangUp = cut.Swap(false)
+			switch x.Silent = x.HangUp; {
+			case x.HangUp && !carriedOut:
+			case !unlocks(request.Ranges[0]):
+				held.Add(1)
+			case held.Load() > 0:
+				held.Add(-1)
+			default:
+				x.Fail(ntstatus.RangeNotLocked)
+			}
+		}).client()
+		file := c.open("file", leased)
+		for want, request := range [][]smb2.LockRange{shared, unlock} {
+			cut.Store(true)
+			if err := file.Lock(plain, request); err != nil || held.Load() != int32(1-want) {
+				t.Fatalf("%+v left %d locks: %v", request, held.Load(), err)
+			}
+		}
+		must(t, errors.Join(file.Lock(plain, shared), write(file, "x")))
+		cut.Store(true)
+		wantError(t, "a second lock on one range", file.Lock(plain, shared), ntstatus.FileForcedClosed)
+		_, err := file.Close(plain, false)
+		must(t, errors.Join(err, c.open("file").Flush(plain))) // no write was lost
+	}
+}
+
+func TestNewFileDoesNotInheritALossWithItsID(t *testing.T) {
+	first := firstTime(smb2.Flush)
+	c := scripted(t, func(x *smbtest.Exchange) { // it gives all files one ID
+		if response, ok := x.Body.(*smb2.CreateResponse); ok {
+			response.Action = fscc.Created
+		}
 		x.Silent = first(x)
 		x.HangUp = x.Silent
 	}).client()
-	file := c.open("file", leased)
-	wantError(t, "a lock that may or may not be held", lock(file), ntstatus.FileForcedClosed)
-	_, err := file.Close(plain, false)
-	must(t, errors.Join(err, lock(c.open("file"))))
+	file := c.open("old")
+	must(t, write(file, "x"))
+	wantError(t, "the flush", file.Flush(plain), ntstatus.LostWritebehindData)
+	must(t, write(c.open("new"), "x"))
+	wantError(t, "the old name, made anew", write(c.open("old"), "x"), ntstatus.LostWritebehindData)
+}
+
+func TestHungShareHoldsUpNoOther(t *testing.T) {
+	hung := make(chan struct{})
+	g := scripted(t, func(x *smbtest.Exchange) {
+		var request smb2.TreeConnectRequest
+		if x.Silent = request.Decode(x.Message) == nil && strings.HasSuffix(request.Path, "hung"); x.Silent {
+			close(hung)
+		}
+	})
+	c := g.client()
+	go func() { _, _ = (&Share{Filer: g.Filer, Name: "hung"}).Attach(plain, c.Client) }()
+	receive(t, hung)
+	must(t, receive(t, inBackground(func() error { _, _, err := c.tree.Open(plain, request("file")); return err })))
 }
 
 func TestProbeSurvivesWhatPanicsGoSMB2(t *testing.T) {

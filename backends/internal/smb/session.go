@@ -46,10 +46,10 @@ type session struct {
 	expiry *time.Timer
 
 	mu      sync.Mutex
-	current *login   // nil while requests are held
-	next    *outcome // nil unless the keeper runs
-	failed  *outcome // the last failure to connect
-	files   map[*file]struct{}
+	current *login             // nil while requests are held
+	next    *outcome           // nil unless the keeper runs
+	failed  *outcome           // the last failure to connect
+	files   map[uint64][]*file // by inode
 	oplocks oplocks
 
 	// Only the keeper uses these.
@@ -71,7 +71,7 @@ func (f *Filer) acquire(client vfs.Client, passthrough bool) *session {
 	key := sessionKey{client.ID, passthrough}
 	s := f.sessions[key]
 	if s == nil {
-		s = &session{filer: f, key: key, log: f.log.With("user", client.ID.User), files: map[*file]struct{}{}}
+		s = &session{filer: f, key: key, log: f.log.With("user", client.ID.User), files: map[uint64][]*file{}}
 		rand.Read(s.guid[:])
 		s.leases = newLeases()
 		s.expiry = time.AfterFunc(linger, s.expire)
