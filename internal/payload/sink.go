@@ -6,6 +6,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/internal/nonblock"
 )
 
 // Sink receives the data of one READ, in order from its first byte. It always
@@ -111,19 +113,18 @@ func (s *Sink) ReadSocket(socket syscall.RawConn, n int) error {
 func (s *Sink) receiveSome(fd uintptr) (done bool) {
 	for s.filled < s.want {
 		if s.splicing() {
-			if n, _ := unix.Splice(int(fd), nil, s.pipe.write, nil, s.want-s.filled, unix.SPLICE_F_NONBLOCK); n > 0 {
-				s.notePiped(int(n))
+			if n, errno := nonblock.Splice(int(fd), s.pipe.write, s.want-s.filled); errno == 0 && n > 0 {
+				s.notePiped(n)
 				continue
 			}
 			// An empty socket and a full pipe fail alike. The read below tells them apart.
 		}
-		n, err := unix.Read(int(fd), s.mem[s.filled:s.want])
+		n, errno := nonblock.Receive(int(fd), s.mem[s.filled:s.want])
 		switch {
-		case errors.Is(err, unix.EAGAIN):
+		case errno == unix.EAGAIN:
 			return false
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
-			s.err = err
+		case errno != 0:
+			s.err = errno
 			return true
 		case n == 0:
 			s.err = io.ErrUnexpectedEOF
@@ -151,16 +152,15 @@ func (s *Sink) SendPiped(socket syscall.RawConn) (rest []byte, err error) {
 
 func (s *Sink) sendSome(fd uintptr) (done bool) {
 	for s.piped > 0 {
-		n, err := unix.Splice(s.pipe.read, nil, int(fd), nil, s.piped, unix.SPLICE_F_NONBLOCK)
-		switch {
-		case errors.Is(err, unix.EAGAIN):
+		switch n, errno := nonblock.Splice(s.pipe.read, int(fd), s.piped); errno {
+		case 0:
+			s.piped -= n
+		case unix.EAGAIN:
 			return false
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
-			s.err = err
-			return true
+		case unix.EINTR:
 		default:
-			s.piped -= int(n)
+			s.err = errno
+			return true
 		}
 	}
 	return true

@@ -13,7 +13,8 @@ const blockSize = aes.BlockSize
 // why these two run at a fraction of GCM's speed.
 type cbcMAC struct {
 	block  cipher.Block
-	chains sync.Pool // of *chain
+	fast   func(state *[blockSize]byte, data []byte) // nil if this processor has none
+	chains sync.Pool                                 // of *chain
 }
 
 // A chain is the standard library's CBC, which is about a quarter faster than a loop here, and
@@ -23,8 +24,8 @@ type chain struct {
 	out  [2048]byte
 }
 
-func newCBCMAC(block cipher.Block) *cbcMAC {
-	c := &cbcMAC{block: block}
+func newCBCMAC(block cipher.Block, key []byte) *cbcMAC {
+	c := &cbcMAC{block: block, fast: fastChain(key)}
 	c.chains.New = func() any {
 		return &chain{mode: cipher.NewCBCEncrypter(block, make([]byte, blockSize)).(restartable)}
 	}
@@ -39,6 +40,10 @@ type restartable interface {
 
 // absorb chains whole blocks into state.
 func (c *cbcMAC) absorb(state *[blockSize]byte, data []byte) {
+	if c.fast != nil {
+		c.fast(state, data)
+		return
+	}
 	chain := c.chains.Get().(*chain)
 	chain.mode.SetIV(state[:])
 	for len(data) > 0 {
@@ -70,7 +75,7 @@ func newCMAC(key []byte) (*cmac, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cmac{cbcMAC: newCBCMAC(block)}
+	c := &cmac{cbcMAC: newCBCMAC(block, key)}
 	block.Encrypt(c.whole[:], c.whole[:])
 	c.whole = double(c.whole)
 	c.padded = double(c.whole)

@@ -96,7 +96,7 @@ func newAEAD(key []byte, nonceSize int) (aead, error) {
 		return nil, err
 	}
 	if nonceSize == ccmNonceSize {
-		return &ccm{newCBCMAC(block), mode}, nil
+		return &ccm{newCBCMAC(block, key), mode}, nil
 	}
 	return gcm{mode}, nil
 }

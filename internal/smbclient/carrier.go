@@ -6,9 +6,9 @@ import (
 	"io"
 	"net"
 	"sync"
-	"syscall"
 
 	"github.com/smbdgw/smbdgw/internal/link"
+	"github.com/smbdgw/smbdgw/internal/nonblock"
 	"github.com/smbdgw/smbdgw/internal/payload"
 )
 
@@ -31,34 +31,31 @@ type carrier interface {
 // socket carries messages over TCP.
 type socket struct {
 	net.Conn
-	raw syscall.RawConn // nil if the connection is not the kernel's
-	in  *bufio.Reader
-	out struct {
-		sync.Mutex
-		parts  [2][]byte
-		vector net.Buffers
-	}
+	fast    *nonblock.Socket // nil if the connection is not the kernel's
+	in      *bufio.Reader
+	sending sync.Mutex
 }
 
 func newSocket(conn net.Conn) *socket {
-	s := &socket{Conn: conn, in: bufio.NewReaderSize(conn, readAhead)}
+	s := &socket{Conn: conn}
+	var source io.Reader = conn
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		s.raw, _ = tcp.SyscallConn()
+		if fast, err := nonblock.New(tcp); err == nil {
+			s.fast, source = fast, fast
+		}
 	}
+	s.in = bufio.NewReaderSize(source, readAhead)
 	return s
 }
 
 func (s *socket) send(frame, data []byte) error {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-prefixSize+len(data)))
-	s.out.Lock()
-	defer s.out.Unlock()
-	if len(data) == 0 {
-		_, err := s.Write(frame)
-		return err
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	if s.fast != nil {
+		return s.fast.Write(frame, data, false)
 	}
-	s.out.parts = [2][]byte{frame, data}
-	s.out.vector = s.out.parts[:]
-	_, err := s.out.vector.WriteTo(s.Conn)
+	_, err := s.Write(append(frame, data...))
 	return err
 }
 
@@ -87,8 +84,8 @@ func (s *socket) receive(c *Conn) (*payload.Buffer, error) {
 // straight from the socket.
 func (s *socket) pour(sink *payload.Sink, n int) error {
 	for n > 0 {
-		if s.in.Buffered() == 0 && s.raw != nil {
-			return sink.ReadSocket(s.raw, n)
+		if s.in.Buffered() == 0 && s.fast != nil {
+			return sink.ReadSocket(s.fast.Raw, n)
 		}
 		ahead, err := s.in.Peek(min(n, max(s.in.Buffered(), 1)))
 		if err != nil {

@@ -117,6 +117,13 @@ type Step struct {
 	Err    error
 }
 
+// CachedReader is a File that can read without ever waiting.
+type CachedReader interface {
+	// ReadCached fills the whole sink at once. Or it leaves the sink empty and
+	// reports false, for any reason; Read is then called, and gives the answer.
+	ReadCached(offset uint64, into *payload.Sink) bool
+}
+
 // File is an open file, directory, stream or pipe.
 type File interface {
 	// Read fills the sink. It is short only at the end of the file, and fails

@@ -24,8 +24,7 @@ func inRange(offset, length uint64) bool {
 	return offset <= math.MaxInt64 && length <= math.MaxInt64-offset
 }
 
-func (f *file) Read(_ vfs.Call, offset uint64, into *payload.Sink) error {
-	length := uint64(into.Size())
+func (f *file) checkRead(offset, length uint64) error {
 	switch {
 	case f.directory:
 		return ntstatus.InvalidDeviceRequest
@@ -36,7 +35,11 @@ func (f *file) Read(_ vfs.Call, offset uint64, into *payload.Sink) error {
 	case length == 0:
 		return nil
 	}
-	if err := f.open.CheckRead(offset, length); err != nil {
+	return f.open.CheckRead(offset, length)
+}
+
+func (f *file) Read(_ vfs.Call, offset uint64, into *payload.Sink) error {
+	if err := f.checkRead(offset, uint64(into.Size())); err != nil || into.Size() == 0 {
 		return err
 	}
 	f.enter()

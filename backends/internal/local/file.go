@@ -33,6 +33,7 @@ type file struct {
 
 	mode         atomic.Uint32
 	position     atomic.Uint64
+	caching      atomic.Int32          // askNoWait, inMemory or mayBlock
 	written      atomic.Bool           // the data has been changed through this open
 	pinned       atomic.Int64          // the write time that such changes must leave, or 0
 	keepsChanged atomic.Bool           // the change time has been set through this open

@@ -24,13 +24,14 @@ var errServedElsewhere = errors.New("another gateway is serving it")
 
 // A root is a directory that one or more shares serve.
 type root struct {
-	fd     int
-	id     arbiter.FileID
-	prefix string // its absolute path, with a slash at the end
-	xattrs bool   // its file system has user attributes
-	index  *dirindex.Index
-	tunnel names.Tunnel
-	users  int // shares and trees; guarded by Host.mu
+	fd       int
+	id       arbiter.FileID
+	prefix   string // its absolute path, with a slash at the end
+	xattrs   bool   // its file system has user attributes
+	inMemory bool
+	index    *dirindex.Index
+	tunnel   names.Tunnel
+	users    int // shares and trees; guarded by Host.mu
 
 	monitor     outside.Monitor
 	warnedBlind atomic.Bool // that the monitor does not work here
@@ -78,7 +79,7 @@ func (h *Host) useRoot(path string) (*root, error) {
 }
 
 func examineRoot(fd int) (*root, error) {
-	r := &root{fd: fd, users: 1, xattrs: meta.Supported(fd), seed: maphash.MakeSeed()}
+	r := &root{fd: fd, users: 1, xattrs: meta.Supported(fd), inMemory: isTmpfs(fd), seed: maphash.MakeSeed()}
 	probe, err := r.open("", unix.O_PATH)
 	if err != nil {
 		return nil, fmt.Errorf("openat2, which needs Linux 5.6: %w", err)

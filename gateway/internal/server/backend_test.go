@@ -127,6 +127,11 @@ func (f *spyFile) Read(_ vfs.Call, offset uint64, into *payload.Sink) error {
 	return err
 }
 
+// The first half of the disk is cached.
+func (f *spyFile) ReadCached(offset uint64, into *payload.Sink) bool {
+	return offset < diskSize/2 && f.Read(vfs.Call{}, offset, into) == nil
+}
+
 func (f *spyFile) Write(_ vfs.Call, offset uint64, data []byte, _ smb2.WriteFlags) error {
 	f.use("write")
 	f.mu.Lock()

@@ -36,6 +36,8 @@ type transport interface {
 	receive() (*payload.Buffer, error)
 	// send may be called concurrently.
 	send(f *frame) error
+	// sendBatch sends the batched frames now. Only the reader calls it, or sends such frames.
+	sendBatch() error
 	close() error
 }
 
@@ -119,7 +121,7 @@ func (c *conn) read() (relieved bool) {
 		switch x, err := c.next(); {
 		case err != nil:
 			c.cancel(err)
-		case x == nil:
+		case x == nil, x.hurry():
 		case !c.solo.arrive(x):
 			c.server.workers.start(x)
 		case !c.runSolo(x):

@@ -24,6 +24,7 @@ type exchange struct {
 	sealedBy   *session // nil unless the message came sealed
 	admitted   bool
 	unanswered bool
+	hurried    bool
 	turn       uint64 // if the reader itself serves it
 	requests   []request
 	chain      chain
@@ -194,7 +195,7 @@ func (x *exchange) release() {
 	clear(x.unsent)
 	x.requests, x.unsent = x.requests[:0], x.unsent[:0]
 	x.conn, x.in, x.sealedBy, x.admitted, x.after, x.chain = nil, nil, nil, false, nil, chain{}
-	x.turn = 0
+	x.turn, x.hurried = 0, false
 	exchanges.Put(x)
 	c.exchanges.Done()
 }

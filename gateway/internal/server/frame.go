@@ -18,7 +18,8 @@ type frame struct {
 	buffer []byte // room, then the message
 	start  int    // of the message in buffer
 
-	piped *payload.Sink // holds the data that ends the message; TCP only
+	batched bool          // it may wait for the reader's next answers
+	piped   *payload.Sink // holds the data that ends the message; TCP only
 
 	placed     link.Buffer // to be written to remote first; RDMA only
 	placedSize int

@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -98,4 +99,26 @@ func TestAReadThatCannotFitFailsWhole(t *testing.T) {
 		read := &smbclient.Call{Command: smb2.Read, Request: &smb2.ReadRequest{File: file.ID, Length: length}}
 		r.want(file.Tree.Do(ctx, smbclient.Mode{Protection: smbclient.Sealed}, read), status)
 	}
+}
+
+func TestCachedAndUncachedReadsMix(t *testing.T) {
+	r := newRig(t)
+	disk := pattern(diskSize)
+	copy(r.disk, disk)
+	file := r.open(r.alice(), reading("file"))
+	var readers sync.WaitGroup
+	for i := range 24 {
+		file := file
+		file.Mode.Protection = smbclient.Protection(i % 3)
+		readers.Go(func() {
+			random := rand.New(rand.NewPCG(uint64(i), 0))
+			for range 40 {
+				got, offset := make([]byte, 1+random.IntN(2*hurrySize)), random.IntN(diskSize-2*hurrySize)
+				if _, err := file.ReadAt(ctx, got, uint64(offset)); err != nil || !bytes.Equal(got, disk[offset:][:len(got)]) {
+					t.Errorf("%d bytes at %d: %v", len(got), offset, err)
+				}
+			}
+		})
+	}
+	readers.Wait()
 }

@@ -48,7 +48,7 @@ func (r *request) fill(m *smb2.ReadRequest) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	err = o.file.Read(r.call(), m.Offset, &r.sink)
+	err = r.readFile(o.file, m.Offset)
 	if !carriesOutput(err) {
 		return 0, err
 	}
@@ -62,8 +62,10 @@ func (r *request) fill(m *smb2.ReadRequest) (int, error) {
 // readInline has the backend put the data where the response will have it.
 func (r *request) readInline(m *smb2.ReadRequest) error {
 	size := int(m.Length)
-	if err := r.readQuota.take(r.conn.ctx, r.tree.reads, r.exchange.charge()*smb2.CreditSize); err != nil {
-		return err
+	if !r.hurried {
+		if err := r.readQuota.take(r.conn.ctx, r.tree.reads, r.exchange.charge()*smb2.CreditSize); err != nil {
+			return err
+		}
 	}
 	head := r.begin(size)
 	data := r.at + smb2.ReadDataOffset

@@ -41,4 +41,6 @@ func (m *messages) send(f *frame) error {
 	return m.conn.direct.Send(message, f.invalidate)
 }
 
+func (m *messages) sendBatch() error { return nil }
+
 func (m *messages) close() error { return m.conn.direct.Close() }

@@ -9,11 +9,9 @@ import (
 	"net"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/smbdgw/smbdgw/internal/nonblock"
 	"github.com/smbdgw/smbdgw/internal/payload"
 )
 
@@ -23,26 +21,39 @@ const (
 	readAhead = 8 << 10
 )
 
+// batchSize bounds the answers that the reader gathers before it sends them.
+const batchSize = 64 << 10
+
 // stream is SMB over TCP.
 type stream struct {
 	conn   *conn
 	socket *net.TCPConn
-	raw    syscall.RawConn
+	fast   *nonblock.Socket
 	in     *bufio.Reader
+	batch  *payload.Buffer // the reader's answers that are not sent yet, or nil
+	midway bool            // the reader is inside a message
+	timed  bool            // and has set a deadline for it
 
-	out struct {
-		sync.Mutex
-		head     []byte // what sendHead has yet to send
-		err      error
-		sendHead func(fd uintptr) bool
-	}
+	sending sync.Mutex
 }
 
 func newStream(socket *net.TCPConn, c *conn) (*stream, error) {
-	raw, err := socket.SyscallConn()
-	s := &stream{conn: c, socket: socket, raw: raw, in: bufio.NewReaderSize(socket, readAhead)}
-	s.out.sendHead = s.sendHead
+	fast, err := nonblock.New(socket)
+	s := &stream{conn: c, socket: socket, fast: fast}
+	s.in = bufio.NewReaderSize(s, readAhead)
 	return s, err
+}
+
+// Read feeds s.in. It may wait, so the batch goes first.
+func (s *stream) Read(p []byte) (int, error) {
+	if err := s.sendBatch(); err != nil {
+		return 0, err
+	}
+	if s.midway && !s.timed {
+		s.timed = true
+		_ = s.socket.SetReadDeadline(time.Now().Add(s.conn.limits.StallTime))
+	}
+	return s.fast.Read(p)
 }
 
 func (s *stream) receive() (*payload.Buffer, error) {
@@ -58,11 +69,12 @@ func (s *stream) receive() (*payload.Buffer, error) {
 		return nil, err
 	}
 	_, _ = s.in.Discard(prefixSize) // they are buffered
-	if s.in.Buffered() < size {
-		_ = s.socket.SetReadDeadline(time.Now().Add(s.conn.limits.StallTime))
-		defer func() { _ = s.socket.SetReadDeadline(time.Time{}) }()
-	}
+	s.midway = true
 	message, err := s.readMessage(size)
+	if s.timed {
+		_ = s.socket.SetReadDeadline(time.Time{})
+	}
+	s.midway, s.timed = false, false
 	return message, s.blameStall(err)
 }
 
@@ -92,44 +104,43 @@ func (s *stream) send(f *frame) error {
 	bytes := f.buffer[f.start-prefixSize:]
 	binary.BigEndian.PutUint32(bytes, uint32(len(bytes)-prefixSize))
 
-	s.out.Lock()
-	defer s.out.Unlock()
+	if !f.batched || s.batch == nil && s.in.Buffered() == 0 {
+		return s.write(bytes, f.piped)
+	}
+	if s.batch == nil {
+		s.batch = payload.Get(batchSize)
+		s.batch.B = s.batch.B[:0]
+	}
+	if s.batch.B = append(s.batch.B, bytes...); len(s.batch.B) > batchSize-hurrySize-usualResponse {
+		return s.sendBatch()
+	}
+	return nil
+}
+
+func (s *stream) sendBatch() error {
+	batch := s.batch
+	if batch == nil {
+		return nil
+	}
+	s.batch = nil
+	defer batch.Release()
+	return s.write(batch.B, nil)
+}
+
+// write sends bytes, whose end is held by the sink if there is one.
+func (s *stream) write(bytes []byte, piped *payload.Sink) (err error) {
+	s.sending.Lock()
+	defer s.sending.Unlock()
 	_ = s.socket.SetWriteDeadline(time.Now().Add(s.conn.limits.StallTime))
-	var err error
-	if f.piped != nil {
-		bytes, err = s.splice(bytes[:len(bytes)-f.piped.Len()], f.piped)
-	}
-	if err == nil && len(bytes) > 0 {
-		_, err = s.socket.Write(bytes)
-	}
-	return s.blameStall(err)
-}
-
-// splice sends a message's head and the data in the sink's pipe, and returns the rest.
-func (s *stream) splice(head []byte, sink *payload.Sink) ([]byte, error) {
-	s.out.head, s.out.err = head, nil
-	if err := errors.Join(s.raw.Write(s.out.sendHead), s.out.err); err != nil {
-		return nil, err
-	}
-	return sink.SendPiped(s.raw)
-}
-
-// sendHead uses MSG_MORE, so that the head shares a packet with the data.
-func (s *stream) sendHead(fd uintptr) (done bool) {
-	for len(s.out.head) > 0 {
-		n, err := unix.SendmsgN(int(fd), s.out.head, nil, nil, unix.MSG_MORE|unix.MSG_NOSIGNAL)
-		switch {
-		case errors.Is(err, unix.EAGAIN):
-			return false
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
-			s.out.err = err
-			return true
-		default:
-			s.out.head = s.out.head[n:]
+	if piped != nil {
+		if err = s.fast.Write(bytes[:len(bytes)-piped.Len()], nil, true); err == nil {
+			bytes, err = piped.SendPiped(s.fast.Raw)
 		}
 	}
-	return true
+	if err == nil && len(bytes) > 0 {
+		err = s.fast.Write(bytes, nil, false)
+	}
+	return s.blameStall(err)
 }
 
 func (s *stream) blameStall(err error) error {

@@ -7,6 +7,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/internal/nonblock"
 )
 
 const (
@@ -48,7 +50,7 @@ func (in *inbound) init(raw syscall.RawConn) {
 }
 
 func (in *inbound) readVectors(fd uintptr) (done bool) {
-	in.n, in.errno = socketCall(unix.SYS_RECVMSG, fd, in.targets[:])
+	in.n, in.errno = nonblock.Message(unix.SYS_RECVMSG, fd, in.targets[:], 0)
 	return in.errno != unix.EAGAIN
 }
 
@@ -57,7 +59,7 @@ func (in *inbound) read(b []byte) error {
 	n := copy(b, in.unread)
 	b, in.unread = b[n:], in.unread[n:]
 	for len(b) > 0 {
-		in.targets = [2]unix.Iovec{vector(b), vector(in.buffer)}
+		in.targets = [2]unix.Iovec{nonblock.Vector(b), nonblock.Vector(in.buffer)}
 		if in.bulk > 0 {
 			in.targets[1].SetLen(shortAhead)
 		}

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/internal/nonblock"
 )
 
 const (
@@ -113,7 +115,7 @@ func (o *outbound) seal() {
 		pieces[3] = f.trailer[:pad+crcSize]
 		for _, piece := range pieces {
 			if len(piece) > 0 {
-				o.vectors = append(o.vectors, vector(piece))
+				o.vectors = append(o.vectors, nonblock.Vector(piece))
 			}
 		}
 	}
@@ -134,7 +136,7 @@ func (o *outbound) flush(wait bool) bool {
 
 func (o *outbound) sendVectors(fd uintptr) (done bool) {
 	for len(o.unsent) > 0 {
-		switch n, errno := socketCall(unix.SYS_SENDMSG, fd, o.unsent); errno {
+		switch n, errno := nonblock.Message(unix.SYS_SENDMSG, fd, o.unsent, 0); errno {
 		case 0:
 			o.advance(n)
 		case unix.EAGAIN:
@@ -151,7 +153,7 @@ func (o *outbound) advance(n int) {
 	for n > 0 {
 		piece := unsafe.Slice(o.unsent[0].Base, o.unsent[0].Len)
 		if n < len(piece) {
-			o.unsent[0] = vector(piece[n:])
+			o.unsent[0] = nonblock.Vector(piece[n:])
 			return
 		}
 		n -= len(piece)

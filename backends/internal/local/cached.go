@@ -1,0 +1,46 @@
+package local
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/smbdgw/smbdgw/internal/nonblock"
+	"github.com/smbdgw/smbdgw/internal/payload"
+)
+
+// How a file can be read without waiting for a disk.
+const (
+	askNoWait int32 = iota // until the file system says that it cannot
+	inMemory
+	mayBlock
+)
+
+// ReadCached implements vfs.CachedReader.
+func (f *file) ReadCached(offset uint64, into *payload.Sink) bool {
+	length, how := uint64(into.Size()), f.caching.Load()
+	if how == mayBlock || f.alternate || length == 0 || f.checkRead(offset, length) != nil {
+		return false
+	}
+	flags := unix.RWF_NOWAIT
+	if how == inMemory {
+		flags = 0
+	}
+	n, errno := nonblock.ReadAt(f.fd, into.Space(), int64(offset), flags)
+	if errno == unix.EOPNOTSUPP {
+		f.caching.Store(mayBlock)
+		if f.root.inMemory && f.id.Device == f.root.id.Device {
+			f.caching.Store(inMemory)
+		}
+	}
+	// Only Read can tell the end of the file from the end of what is cached.
+	if errno != 0 || n < into.Size() {
+		return false
+	}
+	into.Advance(n)
+	f.position.Store(offset + length)
+	return true
+}
+
+func isTmpfs(fd int) bool {
+	var fs unix.Statfs_t
+	return unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.TMPFS_MAGIC
+}
