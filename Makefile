@@ -15,7 +15,7 @@ DURATION ?= 30m
 # Tools that "make deps" builds come first; Samba's daemons are in sbin.
 export PATH := $(CURDIR)/.run/tools:$(PATH):/usr/sbin:/sbin
 
-.PHONY: build run test lint deps generate package conformance bench fuzz soak clean help
+.PHONY: build run test lint deps generate package conformance bench scale fuzz soak clean help
 
 build: ## Build smbdgw and the plugins into bin/
 	go build -tags '$(TAGS)' -ldflags '$(LDFLAGS)' -o '$(BIN)/' ./cmd/... ./plugins/transport-...
@@ -46,8 +46,11 @@ package: ## Build a .deb and a tarball into dist/
 conformance: ## Run every smbtorture case
 	SMBDGW_CONFORMANCE=all go test -count=1 -timeout 3h -v ./e2e/conformance
 
-bench: ## Compare with Samba and HAProxy; ROWS selects rows by regular expression; ARGS takes -pairs, -mib and -span
-	go test -tags long -count=1 -timeout 3h -v ./e2e/bench -run '/$(ROWS)' $(ARGS)
+bench: ## Compare with Samba and HAProxy; ROWS selects rows by regular expression; ARGS takes -pairs, -mib, -span and -chart
+	go test -tags long -count=1 -timeout 3h -v ./e2e/bench -run 'Bench/($(ROWS))' $(ARGS)
+
+scale: ## Measure many sessions, many clients, large directories and large files; ROWS and ARGS as for bench
+	go test -tags long -count=1 -timeout 3h -v ./e2e/bench -run 'Scale/($(ROWS))' $(ARGS)
 
 fuzz: ## Run every fuzz target for FUZZTIME
 	@go test -list '^Fuzz' $(PKGS) | \

@@ -10,16 +10,20 @@ package bench_test
 import (
 	"flag"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/smbdgw/smbdgw/e2e/harness"
 )
 
 var (
 	pairs   = flag.Int("pairs", 9, "how often each row runs ours and the peer")
 	fileMiB = flag.Int("mib", 512, "the size of the file that is copied")
 	span    = flag.Duration("span", 2*time.Second, "how long each measurement of a rate lasts")
+	chart   = flag.String("chart", "", "write the ratios to this SVG file, named from the top of the checkout")
 )
 
 // work measures one server once; more is better.
@@ -29,11 +33,13 @@ type row struct {
 	name, unit string
 	work       work
 	ours, peer server
-	target     float64
+	target     float64 // zero for none
 }
 
 func TestBench(t *testing.T) {
 	s := startServers(t)
+	transforming := s.overIWARP(s.local)
+	transforming.transforms = true
 	var rows []row
 	for _, p := range []struct{ name, flag string }{{"plain", "off"}, {"signed", "sign"}, {"sealed", "encrypt"}} {
 		rows = append(rows,
@@ -55,37 +61,66 @@ func TestBench(t *testing.T) {
 		{"iwarp-local-signed", "MiB/s", s.ownClient("--sign"), s.overIWARP(s.local), s.local, 0.8},
 		{"iwarp-forwarded-plain", "MiB/s", s.ownClient(), s.overIWARP(s.forwarded), s.forwarded, 0.8},
 		{"iwarp-forwarded-signed", "MiB/s", s.ownClient("--sign"), s.overIWARP(s.forwarded), s.forwarded, 0.8},
+		{"iwarp-transforms-signed", "MiB/s", s.ownClient("--sign"), transforming, s.overIWARP(s.local), 0},
 		{"distant-filer-depth32", "MiB/s", s.ownClient("--depth", "32"), s.distantForwarded, s.distantSamba, 0.9},
 	}...)
 
-	var table strings.Builder
+	var results []result
 	for _, r := range rows {
-		t.Run(r.name, func(t *testing.T) { table.WriteString(r.measure(t)) })
+		t.Run(r.name, func(t *testing.T) {
+			ours, peer := func() float64 { return r.work(t, r.ours) }, func() float64 { return r.work(t, r.peer) }
+			results = append(results, result{r, compare(t, ours, peer)})
+		})
 	}
-	fmt.Printf("\n| Row | Unit | Ours | Peer | Median ratio of %d | Least to greatest | Target |\n|---|---|--:|--:|--:|---|---|\n%s\n", *pairs, &table)
+	if len(results) == 0 {
+		return
+	}
+	fmt.Printf("\n| Row | Unit | Ours | Peer | Median ratio of %d | Least to greatest | Target |\n|---|---|--:|--:|--:|---|---|\n", *pairs)
+	for _, r := range results {
+		target := "none"
+		if r.target > 0 {
+			target = fmt.Sprintf("%g, %s", r.target, verdict(r.ratio >= r.target))
+		}
+		fmt.Printf("| %s | %s | %.0f | %.0f | %.2f | %.2f–%.2f | %s |\n", r.name, r.unit, r.first, r.second, r.ratio, r.least, r.greatest, target)
+	}
+	if path := *chart; path != "" {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(harness.Root(t), path)
+		}
+		harness.Must(t, os.WriteFile(path, drawChart(results), 0o644))
+	}
 }
 
-// measure returns the row's line of the table.
-func (r row) measure(t *testing.T) string {
-	r.work(t, r.ours) // to warm up
-	r.work(t, r.peer)
-	var ours, peer, ratios []float64
+type result struct {
+	row
+	comparison
+}
+
+// comparison holds the medians of two measurements and of their ratios, and the ratios' range.
+type comparison struct{ first, second, ratio, least, greatest float64 }
+
+func compare(t *testing.T, first, second func() float64) comparison {
+	first() // to warm up
+	second()
+	var firsts, seconds, ratios []float64
 	for i := range *pairs {
 		var a, b float64
-		if i%2 == 0 { // neither is always first
-			a, b = r.work(t, r.ours), r.work(t, r.peer)
+		if i%2 == 0 { // neither always leads
+			a, b = first(), second()
 		} else {
-			b, a = r.work(t, r.peer), r.work(t, r.ours)
+			b, a = second(), first()
 		}
-		t.Logf("ours %.0f, peer %.0f %s", a, b, r.unit)
-		ours, peer, ratios = append(ours, a), append(peer, b), append(ratios, a/b)
+		t.Logf("%.4g against %.4g", a, b)
+		firsts, seconds, ratios = append(firsts, a), append(seconds, b), append(ratios, a/b)
 	}
-	verdict := "met"
-	if median(ratios) < r.target {
-		verdict = "missed"
+	return comparison{median(firsts), median(seconds), median(ratios), slices.Min(ratios), slices.Max(ratios)}
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
 	}
-	return fmt.Sprintf("| %s | %s | %.0f | %.0f | %.2f | %.2f–%.2f | %g, %s |\n",
-		r.name, r.unit, median(ours), median(peer), median(ratios), slices.Min(ratios), slices.Max(ratios), r.target, verdict)
+	return "missed"
 }
 
 func median(values []float64) float64 {

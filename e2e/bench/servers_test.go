@@ -19,6 +19,7 @@ type server struct {
 	addr, share, transport string
 	files                  string           // the directory behind it
 	process                *harness.Process // whose CPU time counts
+	transforms             bool             // whether our own client asks for RDMA transforms
 }
 
 type servers struct {
@@ -31,15 +32,13 @@ type servers struct {
 func startServers(t *testing.T) (s servers) {
 	harness.Need(t, "root", "smbclient", "haproxy")
 	programs := harness.FastPrograms(t)
-	tmpfs := harness.Dir(t)
-	harness.Must(t, syscall.Mount("tmpfs", tmpfs, "tmpfs", 0, "mode=755"))
-	t.Cleanup(func() { _ = syscall.Unmount(tmpfs, syscall.MNT_DETACH) })
-	t.Setenv("TMPDIR", tmpfs)
+	useTmpfs(t)
 
 	filer := harness.StartFiler(t)
 	distant := harness.StartRelay(t, filer.Addr)
 	distant.SetDelay(10 * time.Millisecond)
 	g := harness.NewGateway(t, `
+server: {rdma_transforms: true}
 transports:
   tcp: {listen: ["${addr:tcp}"]}
   iwarp: {listen: ["${addr:iwarp}"], provider: software}
@@ -60,13 +59,22 @@ shares:
 
 	return servers{
 		gateway:          g,
-		local:            server{g.Addr("tcp"), "local", "tcp", g.Dir("local"), g.Process},
-		forwarded:        server{g.Addr("tcp"), "forwarded", "tcp", filer.Data, g.Process},
-		distantForwarded: server{g.Addr("tcp"), "distant", "tcp", filer.Data, g.Process},
-		samba:            server{filer.Addr, harness.FilerShare, "tcp", filer.Data, filer.Process},
-		distantSamba:     server{distant.Addr, harness.FilerShare, "tcp", filer.Data, filer.Process},
+		local:            server{g.Addr("tcp"), "local", "tcp", g.Dir("local"), g.Process, false},
+		forwarded:        server{g.Addr("tcp"), "forwarded", "tcp", filer.Data, g.Process, false},
+		distantForwarded: server{g.Addr("tcp"), "distant", "tcp", filer.Data, g.Process, false},
+		samba:            server{filer.Addr, harness.FilerShare, "tcp", filer.Data, filer.Process, false},
+		distantSamba:     server{distant.Addr, harness.FilerShare, "tcp", filer.Data, filer.Process, false},
 		haproxy:          startHAProxy(t, filer),
 	}
+}
+
+// useTmpfs puts the test's later directories in memory.
+func useTmpfs(t *testing.T) {
+	harness.Need(t, "root")
+	dir := harness.Dir(t)
+	harness.Must(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
+	t.Cleanup(func() { _ = syscall.Unmount(dir, syscall.MNT_DETACH) })
+	t.Setenv("TMPDIR", dir)
 }
 
 func (s servers) overIWARP(way server) server {
@@ -91,5 +99,5 @@ listen smb
 `, addr, filer.Addr), 0o600))
 	haproxy := harness.Start(t, exec.Command("haproxy", "-db", "-f", config))
 	haproxy.Await(t, "HAProxy to listen", func() bool { return harness.Listening(addr) })
-	return server{addr, harness.FilerShare, "tcp", filer.Data, haproxy}
+	return server{addr, harness.FilerShare, "tcp", filer.Data, haproxy, false}
 }

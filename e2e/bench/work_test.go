@@ -131,7 +131,7 @@ func (all servers) ownClient(flags ...string) work {
 	return func(t *testing.T, s server) float64 {
 		cmd := exec.Command(filepath.Join(all.gateway.Programs, "smbdgw"), append([]string{
 			"bench", "//" + s.addr + "/" + s.share, "--user", harness.FilerUser, "--transport", s.transport,
-			"--size", fmt.Sprint(*fileMiB, "MiB"), "--duration", span.String(), "--json",
+			"--size", fmt.Sprint(*fileMiB, "MiB"), "--duration", span.String(), fmt.Sprint("--rdma-transforms=", s.transforms), "--json",
 		}, flags...)...)
 		var complaints strings.Builder
 		cmd.Env, cmd.Stderr = append(os.Environ(), "SMBDGW_PASSWORD="+harness.FilerPassword), &complaints
@@ -139,6 +139,9 @@ func (all servers) ownClient(flags ...string) work {
 		var report bench.Report
 		if err = errors.Join(err, json.Unmarshal(out, &report)); err != nil || report.Transport != s.transport {
 			t.Fatalf("%v\n%s%s", err, out, &complaints)
+		}
+		if s.transforms && report.Read.PlacedBytes == 0 {
+			t.Fatalf("nothing was placed, in spite of transforms:\n%s", out)
 		}
 		return report.Read.MiBPerSec
 	}

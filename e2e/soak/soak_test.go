@@ -8,9 +8,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -18,7 +16,7 @@ import (
 	"time"
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
-	"github.com/smbdgw/smbdgw/internal/pluginhost"
+	"github.com/smbdgw/smbdgw/e2e/internal/dial"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )
 
@@ -43,12 +41,7 @@ shares:
   - {name: local, path: "${dir:local}"}
 `
 	g := harness.StartGateway(t, config)
-	iwarp, err := pluginhost.Start(t.Context(), pluginhost.Config{
-		Name: "iwarp", Program: filepath.Join(g.Programs, "transport-iwarp"),
-		Settings: map[string]string{"provider": "software"}, Log: slog.New(slog.DiscardHandler), FreezeLimit: time.Minute,
-	})
-	harness.Must(t, err)
-	defer iwarp.Close()
+	iwarp := dial.IWARP(t, g.Programs)
 
 	ctx, stop := context.WithTimeout(context.Background(), *duration)
 	var load sync.WaitGroup
