@@ -35,7 +35,7 @@ func (f *file) Read(call vfs.Call, offset uint64, into *payload.Sink) error {
 			if before > 0 && errors.Is(err, ntstatus.EndOfFile) {
 				return nil
 			}
-			if err != nil || into.Len() == into.Size() || f.share == pipeShare {
+			if err != nil || into.Len() == into.Size() || f.share == pipeShare || f.isFinderInfo() {
 				return err
 			}
 		}

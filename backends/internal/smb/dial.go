@@ -42,6 +42,7 @@ type login struct {
 	address string
 	started time.Time
 	busy    sync.WaitGroup // the operations that use it
+	apple   *appleOffers   // the session's
 
 	trees      sync.Map           // of *smbclient.Tree, by share
 	connecting singleflight.Group // so that a share that hangs holds up no other
@@ -63,11 +64,17 @@ func (l *login) connect(share string, mode smbclient.Mode) (*smbclient.Tree, err
 	if t, ok := l.trees.Load(share); ok {
 		return t.(*smbclient.Tree), nil
 	}
-	t, err := l.Connect(context.Background(), smbclient.Mode{Protection: mode.Protection}, share)
-	if err == nil {
-		l.trees.Store(share, t)
+	mode.OnWait = nil
+	t, err := l.Connect(context.Background(), mode, share)
+	if err != nil {
+		return nil, err
 	}
-	return t, err
+	if err := l.apple.repeat(share, t, mode); err != nil {
+		_ = t.Disconnect(context.Background()) // the first error says more
+		return nil, err
+	}
+	l.trees.Store(share, t)
+	return t, nil
 }
 
 // eachAddress tries the filer's addresses until one works, starting at first.

@@ -84,7 +84,7 @@ func (s *session) connect(ctx context.Context) (l *login, err error) {
 		return err
 	})
 	if err == nil {
-		s.previous, s.address = l.ID(), l.address
+		s.previous, s.address, l.apple = l.ID(), l.address, &s.apple
 	}
 	return l, err
 }

@@ -60,6 +60,7 @@ func (f *file) open(l *login, o *operation, request *vfs.OpenRequest) (smb2.Open
 		return smb2.OpenResult{}, err
 	}
 
+	s.apple.note(f.share, create.Apple, response.Apple)
 	result := response.OpenResult
 	if !request.WantOnDiskID {
 		result.OnDiskID = nil
@@ -126,6 +127,9 @@ func (f *file) remember(create *smb2.CreateRequest, response *smb2.CreateRespons
 		Options: create.Options, Impersonation: create.Impersonation, Snapshot: create.Snapshot, WantOnDiskID: true,
 	}}
 	f.opened, f.diskID = *response, response.OnDiskID
+	if f.diskID != nil && f.diskID.File == 0 { // what Samba tells a Mac of every file
+		f.diskID = nil
+	}
 	f.opened.Apple = nil
 	f.deleting = create.Options&fscc.DeleteOnClose != 0
 	f.writeThrough = create.Options&fscc.WriteThrough != 0

@@ -40,6 +40,7 @@ type session struct {
 	identity atomic.Pointer[auth.Identity] // the newest, as older tickets expire
 	leases   *leases
 	losses   losses
+	apple    appleOffers
 
 	// The filer's mutex guards these two.
 	users  int

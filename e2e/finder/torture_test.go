@@ -1,0 +1,46 @@
+package finder
+
+import (
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/smbdgw/smbdgw/e2e/harness"
+)
+
+var verdict = regexp.MustCompile(`(?m)^(success|failure|error|skip): ([^\[\n]*[^ \[\n])`)
+
+// fruit runs Samba's own tests of what macOS expects, and returns each one's verdict.
+func fruit(t *testing.T, share harness.SMBClient, directory string) map[string]string {
+	cmd := exec.CommandContext(t.Context(), "smbtorture", append(share.Flags(), "--option=torture:localdir="+directory, "vfs.fruit")...)
+	cmd.Dir = t.TempDir()
+	output, _ := cmd.CombinedOutput() // the verdicts say more than the exit status
+	verdicts := map[string]string{}
+	for _, match := range verdict.FindAllStringSubmatch(string(output), -1) {
+		verdicts[match[2]] = match[1]
+	}
+	return verdicts
+}
+
+func TestSambaSuiteFaresAsOnTheFiler(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "smbtorture")
+	// Each run gets a fresh filer, because a case that fails leaves its files behind.
+	const conf = "fruit:veto_appledouble = no\n[global]\nfruit:copyfile = yes"
+	alone, s := startFiler(t, conf), startSite(t, conf)
+	direct, relayed := fruit(t, alone.Client(), alone.Data), fruit(t, s.share("forwarded"), s.filer.Data)
+	passes := 0
+	for name, result := range direct {
+		// The conversions part a path by a slash, which Windows refuses too.
+		if result != "success" || strings.HasPrefix(name, "OS X AppleDouble file conversion") {
+			continue
+		}
+		if passes++; relayed[name] != "success" {
+			t.Errorf("%q passes on the filer, and through the gateway ends in %q", name, relayed[name])
+		}
+	}
+	if t.Logf("compared %d of %d cases", passes, len(direct)); passes <= len(direct)/2 {
+		t.Errorf("the filer itself fails most cases: %v", direct)
+	}
+}
