@@ -171,10 +171,16 @@ func (f *spyFile) output(call string) ([]byte, error) {
 	return slices.Repeat([]byte{1}, 56), nil
 }
 
-func (f *spyFile) Query(vfs.Call, smb2.Query) ([]byte, error)     { return f.output("query") }
-func (f *spyFile) List(vfs.Call, smb2.Listing) ([]byte, error)    { return f.output("list") }
-func (f *spyFile) Control(vfs.Call, smb2.Control) ([]byte, error) { return f.output("control") }
-func (f *spyFile) Set(vfs.Call, smb2.Change) error                { f.use("set"); return nil }
+func (f *spyFile) Query(vfs.Call, smb2.Query) ([]byte, error)  { return f.output("query") }
+func (f *spyFile) List(vfs.Call, smb2.Listing) ([]byte, error) { return f.output("list") }
+func (f *spyFile) Set(vfs.Call, smb2.Change) error             { f.use("set"); return nil }
+
+func (f *spyFile) Control(_ vfs.Call, control smb2.Control) ([]byte, error) {
+	if control.Code == fscc.GetObjectID {
+		return f.output("object ID")
+	}
+	return f.output("control")
+}
 
 func (f *spyFile) Copy(_ vfs.Call, _ fscc.ControlCode, source vfs.File, chunks []smb2.Chunk) (smb2.CopyResult, error) {
 	source.(*spyFile).use("copy from")

@@ -35,6 +35,7 @@ type oplock struct {
 // holdBreaks keeps back the breaks of an open being created, until its response has gone.
 func (r *request) holdBreaks(o *open, wanted *smb2.Lease) {
 	if wanted != nil {
+		o.leaseKey = &wanted.Key
 		if o.lease = o.client.leases[wanted.Key]; o.lease == nil {
 			o.lease = &lease{key: wanted.Key}
 			o.client.leases[wanted.Key] = o.lease

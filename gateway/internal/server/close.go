@@ -34,19 +34,3 @@ func (r *request) close() error {
 	}
 	return r.reply(&response)
 }
-
-// flushFile is MS-SMB2 3.3.5.11.
-func (r *request) flushFile() error {
-	var m smb2.FlushRequest
-	if err := m.Decode(r.message); err != nil {
-		return err
-	}
-	o, err := r.findOpen(m.File)
-	if err != nil {
-		return err
-	}
-	if err := o.file.Flush(r.call()); err != nil {
-		return err
-	}
-	return r.reply(smb2.Empty{})
-}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"maps"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -153,8 +152,7 @@ func (c *conn) quiesce(ctx context.Context) {
 // containPanic is deferred by every goroutine that serves the connection.
 func (c *conn) containPanic() {
 	if cause := recover(); cause != nil {
-		c.server.Observer.Panicked()
-		c.log.Error("panic while serving a connection", "panic", cause, "stack", string(debug.Stack()))
+		c.server.reportPanic(c.log, cause)
 		c.cancel(errPanic)
 	}
 }

@@ -47,6 +47,7 @@ func (r *request) copyChunks(target *open, control smb2.Control) ([]byte, error)
 		return nil, ntstatus.ObjectNameNotFound
 	}
 	defer source.end()
+	target.noteWrite()
 	call := r.call()
 	call.OnWait = nil // both files stay held, so the copy must count as at work
 	result, err := target.file.Copy(call, control.Code, source.open.file, m.Chunks)

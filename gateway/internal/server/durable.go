@@ -94,9 +94,12 @@ func (r *request) takeParked(m *smb2.CreateRequest) (*open, *smb2.CreateResponse
 		id = &m.ReconnectV2.File
 	}
 	s := r.server()
+	o := s.findParked(id.Persistent)
+	if o != nil {
+		o.awaitIdle() // the dead connection's writes come first
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	o := s.opens[id.Persistent]
 	if err := r.mayReclaim(o, m); err != nil {
 		return nil, nil, err
 	}
@@ -106,6 +109,15 @@ func (r *request) takeParked(m *smb2.CreateRequest) (*open, *smb2.CreateResponse
 	response.Action = fscc.Opened
 	o.stateGrant(&response.OpenResult)
 	return o, response, nil
+}
+
+func (s *Server) findParked(id uint64) *open {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if o := s.opens[id]; o != nil && o.state == parked {
+		return o
+	}
+	return nil
 }
 
 func (r *request) mayReclaim(o *open, m *smb2.CreateRequest) error {
@@ -131,7 +143,7 @@ func (r *request) resume(o *open) {
 	r.server().unpark(o)
 	o.attach(r.tree)
 	o.mu.Lock()
-	o.sequence = r.header.ChannelSequence // the tree connect has waited for the old requests
+	o.sequence = r.header.ChannelSequence
 	o.mu.Unlock()
 	r.holdBreaksOfOld(o)
 }

@@ -32,10 +32,10 @@ type exchange struct {
 	after   *barrier // of an earlier request
 	barrier *barrier // set if later requests wait for this one
 
-	out       frame
-	unsent    []*request // whose responses are in out
-	sink      payload.Sink
-	readQuota quota
+	out    frame
+	unsent []*request // whose responses are in out
+	sink   payload.Sink
+	quota  quota
 }
 
 // chain is what a related request inherits from the one before (MS-SMB2 3.3.5.2.7.2).
@@ -173,6 +173,7 @@ func (x *exchange) run() {
 // yield lets the connection go on without this exchange, which is done or will wait long.
 func (x *exchange) yield() {
 	x.answered()
+	x.quota.release()
 	x.conn.waits.lift(x)
 	if x.load > 0 {
 		x.conn.load.Release(x.load)
@@ -190,7 +191,6 @@ func (x *exchange) release() {
 	x.in.Release()
 	x.out.reset()
 	x.sink.Reset(nil)
-	x.readQuota.release()
 	clear(x.requests)
 	clear(x.unsent)
 	x.requests, x.unsent = x.requests[:0], x.unsent[:0]

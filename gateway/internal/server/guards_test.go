@@ -160,9 +160,10 @@ func TestReadOnlyHoldsForEveryCommand(t *testing.T) {
 			}
 		}
 	}
-	for _, code := range []fscc.ControlCode{fscc.SetZeroData, fscc.SetSparse, fscc.SetCompression, fscc.FileLevelTrim, fscc.CreateOrGetObjectID, fscc.CopyChunkWrite} {
+	for _, code := range []fscc.ControlCode{fscc.SetZeroData, fscc.SetSparse, fscc.SetCompression, fscc.FileLevelTrim, fscc.CopyChunkWrite} {
 		r.want(errOf(file.Control(ctx, smb2.Control{Code: code, MaxOutput: 64})), ntstatus.AccessDenied)
 	}
+	r.want(errOf(file.Control(ctx, smb2.Control{Code: fscc.CreateOrGetObjectID, MaxOutput: 64})), ntstatus.Success)
 	if n := r.count("write", "set", "step", "control", "copy"); n != 0 {
 		t.Errorf("%d changes reached the backend", n)
 	}
@@ -257,7 +258,7 @@ func TestTeardownInTheMiddleOfAnyRequest(t *testing.T) {
 func TestAPanicOrGarbageEndsOnlyItsOwnConnection(t *testing.T) {
 	r := newRig(t)
 	bystander, victim := r.open(r.alice(), reading("file")), r.open(r.alice(), reading("file"))
-	r.hook("flush", func() { panic("a bug") })
+	r.hook("flush", func() { r.hook("flush", nil); panic("a bug") })
 	r.wantLost(victim.Flush(ctx))
 	if !r.seen.panics.CompareAndSwap(1, 0) {
 		t.Error("the panic was not counted")

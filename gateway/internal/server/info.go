@@ -126,8 +126,9 @@ func (r *request) changed(o *open, change *smb2.Change, err error) error {
 func (s *Server) noteRename(o *open, path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if o.path = path; o.lease != nil {
-		for _, sibling := range o.lease.opens {
+	// Linux renames through an open of its own, which may be closed by now.
+	if o.path = path; o.leaseKey != nil && o.client.leases[*o.leaseKey] != nil {
+		for _, sibling := range o.client.leases[*o.leaseKey].opens {
 			sibling.path = path
 		}
 	}

@@ -67,7 +67,11 @@ func (r *request) control(m *smb2.IoctlRequest) ([]byte, error) {
 		return nil, err
 	}
 	m.File = o.fileID()
-	switch effect := forwarded[m.Code]; {
+	control := m.Control
+	if control.Code == fscc.CreateOrGetObjectID && r.share.ReadOnly { // Explorer asks for every file
+		control.Code = fscc.GetObjectID
+	}
+	switch effect := forwarded[control.Code]; {
 	case m.Code == fscc.RequestResumeKey:
 		return r.requestCopyKey(o, m.Control)
 	case m.Code == fscc.CopyChunk || m.Code == fscc.CopyChunkWrite:
@@ -77,7 +81,7 @@ func (r *request) control(m *smb2.IoctlRequest) ([]byte, error) {
 	case effect == modifies && r.share.ReadOnly:
 		return nil, r.deny(r.server().pathOf(o), reasonReadOnly)
 	}
-	return o.file.Control(r.call(), m.Control)
+	return o.file.Control(r.call(), control)
 }
 
 // controlServer serves the controls that name no file.

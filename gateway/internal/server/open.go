@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +26,9 @@ type open struct {
 	protection vfs.Protection  // of the CREATE; the gateway's own close matches it
 	created    smb2.OpenResult // what a replayed CREATE is told
 	used       atomic.Bool     // the client has shown that it knows the handle
+	written    atomic.Bool
 	locks      atomic.Int64
+	leaseKey   *smb2.LeaseKey // the one asked for; it outlasts the open
 
 	// Server.mu guards these.
 	state       openState
@@ -103,11 +106,31 @@ func (s *Server) discard(o *open) <-chan struct{} {
 	done := make(chan struct{})
 	s.running.Go(func() {
 		defer close(done)
-		if _, err := o.closeFile(vfs.Call{Context: uncancelled, Protection: o.protection}, false); err != nil {
+		defer s.containPanic()
+		if err := o.abandon(); err != nil {
 			s.Log.Debug("closing an abandoned file", "share", o.share.Name, "error", err)
 		}
 	})
 	return done
+}
+
+// abandon flushes before it closes. The client may open the file again and flush
+// that open, and would then be told that the writes of this one are safe.
+func (o *open) abandon() error {
+	call := vfs.Call{Context: uncancelled, Protection: o.protection}
+	var flushErr error
+	if o.awaitIdle(); o.written.Load() {
+		flushErr = o.file.Flush(call)
+	}
+	_, err := o.closeFile(call, false)
+	return errors.Join(flushErr, err)
+}
+
+// noteWrite is careful not to make the cores contend for the flag.
+func (o *open) noteWrite() {
+	if !o.written.Load() {
+		o.written.Store(true)
+	}
 }
 
 func (o *open) closeFile(call vfs.Call, wantStat bool) (smb2.CloseResponse, error) {

@@ -42,6 +42,13 @@ func (r *request) preparePlacement(channel smb2.Channel, info []byte, size uint3
 	return nil
 }
 
+func (r *request) borrow(size uint32) (link.Buffer, error) {
+	if err := r.takeQuota(); err != nil {
+		return nil, err
+	}
+	return r.conn.direct.Borrow(r.conn.ctx, int(size))
+}
+
 // placementFailed ends the connection, so that the client sends the request again.
 func (r *request) placementFailed(err error) error {
 	r.conn.cancel(err)

@@ -63,7 +63,7 @@ func (r *request) fill(m *smb2.ReadRequest) (int, error) {
 func (r *request) readInline(m *smb2.ReadRequest) error {
 	size := int(m.Length)
 	if !r.hurried {
-		if err := r.readQuota.take(r.conn.ctx, r.tree.reads, r.exchange.charge()*smb2.CreditSize); err != nil {
+		if err := r.takeQuota(); err != nil {
 			return err
 		}
 	}
@@ -91,7 +91,7 @@ func (r *request) readPlaced(m *smb2.ReadRequest) error {
 	if r.sealedBy != nil && transform == smb2.TransformNone {
 		return errPlaintextPlacement
 	}
-	buffer, err := r.conn.direct.Borrow(r.conn.ctx, int(m.Length))
+	buffer, err := r.borrow(m.Length)
 	if err != nil {
 		return r.placementFailed(err)
 	}

@@ -16,9 +16,11 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"log/slog"
 	"maps"
 	"net"
 	"net/netip"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -171,6 +173,18 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// containPanic is deferred by the goroutines that clean up after a connection.
+func (s *Server) containPanic() {
+	if cause := recover(); cause != nil {
+		s.reportPanic(s.Log, cause)
+	}
+}
+
+func (s *Server) reportPanic(log *slog.Logger, cause any) {
+	s.Observer.Panicked()
+	log.Error("panic while serving a connection", "panic", cause, "stack", string(debug.Stack()))
 }
 
 func (s *Server) newID() uint64 { return s.lastID.Add(1) }

@@ -11,17 +11,13 @@ import (
 	"github.com/smbdgw/smbdgw/internal/vfs"
 )
 
-// readMemory bounds the inline READ data that one tree holds at a time. It is
-// per tree so that a hung filer holds back no other share.
-const readMemory = 64 << 20
-
 // tree is a session's connection to a share.
 type tree struct {
 	id      smb2.TreeID
 	session *session
 	share   atomic.Pointer[Share]
 	backend *attachment
-	reads   *semaphore.Weighted
+	memory  *semaphore.Weighted
 
 	ctx    context.Context // ends the requests that still wait once the files are closed
 	cancel context.CancelFunc
@@ -78,6 +74,8 @@ func (s *Server) disconnect(t *tree, fate fate) {
 	}
 	s.leaving[t] = struct{}{}
 	s.running.Go(func() {
+		defer s.noteGone(t)
+		defer s.containPanic()
 		for _, closed := range closing {
 			<-closed
 		}
@@ -87,11 +85,14 @@ func (s *Server) disconnect(t *tree, fate fate) {
 			o.awaitIdle()
 		}
 		t.backend.release()
-		s.mu.Lock()
-		delete(s.leaving, t)
-		s.mu.Unlock()
-		close(t.gone)
 	})
+}
+
+func (s *Server) noteGone(t *tree) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.leaving, t)
+	close(t.gone)
 }
 
 // awaitLeavers waits for the user's disconnected trees on a share. A client that
@@ -108,31 +109,4 @@ func (s *Server) awaitLeavers(user string, share *Share) {
 	for _, t := range leavers {
 		<-t.gone
 	}
-}
-
-// quota is a share of a tree's readMemory.
-type quota struct {
-	from *semaphore.Weighted
-	size int64
-}
-
-// take waits for room. A compound takes all of its share at its first READ:
-// to wait while holding some could deadlock.
-func (q *quota) take(ctx context.Context, from *semaphore.Weighted, size int64) error {
-	if q.from != nil {
-		return nil
-	}
-	size = min(size, readMemory)
-	if err := from.Acquire(ctx, size); err != nil {
-		return err
-	}
-	*q = quota{from, size}
-	return nil
-}
-
-func (q *quota) release() {
-	if q.from != nil {
-		q.from.Release(q.size)
-	}
-	*q = quota{}
 }

@@ -67,7 +67,7 @@ func (r *request) addTree(attached vfs.Tree) (*tree, error) {
 	}
 	t := &tree{
 		session: ses, backend: &attachment{Tree: attached},
-		reads: semaphore.NewWeighted(readMemory), gone: make(chan struct{}),
+		memory: semaphore.NewWeighted(treeMemory), gone: make(chan struct{}),
 	}
 	for t.id == 0 || t.id == ^smb2.TreeID(0) || ses.trees[t.id] != nil {
 		t.id = smb2.TreeID(s.newID())

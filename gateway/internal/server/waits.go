@@ -13,7 +13,7 @@ type wait struct {
 	ctx     context.Context // nil for a command that never waits
 	cancel  context.CancelFunc
 	begun   bool
-	counted bool
+	slots   int         // taken of Limits.Pending
 	unhook  func() bool // undoes the tie to the tree's end
 	refusal error       // why the server itself cancelled it
 	async   bool        // it has an interim response
@@ -64,21 +64,27 @@ func (w *waits) enter(x *exchange) {
 	w.order(x)
 }
 
-// count adds a request to those that wait, within the limits.
+// count adds a request to those that wait, within the limits. One that holds
+// much memory counts as several.
 func (w *waits) count(r *request) error {
+	const slotSize = 4 << 10
+	slots := 1 + len(r.in.B)/slotSize
+	if len(r.rest) > 0 { // the responses so far wait too
+		slots += len(r.out.buffer) / slotSize
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	watch := r.header.Command == smb2.ChangeNotify
 	switch c := r.conn; {
-	case w.pending >= c.limits.Pending:
+	case w.pending+slots > c.limits.Pending:
 		return c.exceeded(LimitPending)
 	case watch && w.watches >= c.limits.Watches:
 		return c.exceeded(LimitWatches)
 	case watch:
 		w.watches++
 	}
-	w.pending++
-	r.wait.counted = true
+	w.pending += slots
+	r.wait.slots = slots
 	return nil
 }
 
@@ -93,8 +99,8 @@ func (w *waits) leave(r *request) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.byID, r.header.MessageID)
-	if r.wait.counted {
-		if w.pending--; r.header.Command == smb2.ChangeNotify {
+	if r.wait.slots > 0 {
+		if w.pending -= r.wait.slots; r.header.Command == smb2.ChangeNotify {
 			w.watches--
 		}
 	}

@@ -44,6 +44,7 @@ func (r *request) store(m *smb2.WriteRequest, data []byte) error {
 	if r.share.ReadOnly {
 		return r.deny(r.server().pathOf(o), reasonReadOnly)
 	}
+	o.noteWrite()
 	return o.file.Write(r.call(), m.Offset, data, m.Flags)
 }
 
@@ -63,7 +64,7 @@ func (r *request) prepareFetch(m *smb2.WriteRequest, transform *smb2.RDMATransfo
 
 // writePlaced has the card put the data where the backend will take it from.
 func (r *request) writePlaced(m *smb2.WriteRequest, transform *smb2.RDMATransform) error {
-	buffer, err := r.conn.direct.Borrow(r.conn.ctx, int(m.Placed))
+	buffer, err := r.borrow(m.Placed)
 	if err != nil {
 		return r.placementFailed(err)
 	}

@@ -1,0 +1,90 @@
+package server
+
+import (
+	"testing"
+
+	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/smb2"
+	"github.com/smbdgw/smbdgw/internal/smbclient"
+)
+
+func TestAnAbandonedOpenIsFlushedIfItWrote(t *testing.T) {
+	r := newRig(t)
+	tree := r.alice()
+	r.open(tree, reading("read"))
+	r.want(r.open(tree, reading("written")).Write(ctx, 0, []byte{1}, 0), ntstatus.Success)
+	tree.Session.Close()
+	if r.stop(); r.count("flush") != 1 {
+		t.Errorf("%d flushes", r.count("flush"))
+	}
+}
+
+func TestAPanicInTheCleanUpIsContained(t *testing.T) {
+	r := newRig(t)
+	tree := r.alice()
+	r.open(tree, reading("file"))
+	r.hook("close", func() {
+		r.locked(func() { r.files-- })
+		panic("a bug")
+	})
+	if r.want(tree.Session.Logoff(ctx), ntstatus.Success); !r.seen.panics.CompareAndSwap(1, 0) {
+		t.Error("the panic was not counted")
+	}
+}
+
+func TestAFileRenamedWhileOpenIsReclaimedByItsNewName(t *testing.T) {
+	r := newRig(t)
+	r.runSteps = true
+	request, tree := durable(1), r.connect(r.dial(machine), as("alice"))
+	_, granted, err := tree.Open(ctx, plain, request)
+	r.want(err, ntstatus.Success)
+	rename := smb2.Change{Type: fscc.InfoFile, Class: fscc.FileRename, Data: fscc.Rename{Target: "new"}.Append(nil)}
+	r.want(openErr(tree.Open(ctx, plain, &smb2.CreateRequest{OpenParams: request.OpenParams},
+		&smbclient.Call{Command: smb2.SetInfo, Related: true, Request: &smb2.SetInfoRequest{File: smb2.RelatedFile, Change: rename}},
+		&smbclient.Call{Command: smb2.Close, Related: true, Request: &smb2.CloseRequest{File: smb2.RelatedFile}},
+	)), ntstatus.Success)
+	r.want(tree.Session.Logoff(ctx), ntstatus.Success)
+	request.Name = "new"
+	r.want(openErr(r.connect(r.dial(machine), as("alice")).Reclaim(ctx, plain, request, granted)), ntstatus.Success)
+}
+
+func TestAReclaimWaitsForTheDeadConnectionsWrite(t *testing.T) {
+	r := newRig(t)
+	request, old, next := durable(1), r.connect(r.dial(machine), as("alice")), r.connect(r.dial(machine), as("alice"))
+	file, granted, err := old.Open(ctx, plain, request)
+	r.want(err, ntstatus.Success)
+	entered, resume := r.stall("write")
+	defer resume()
+	background(func() error { return file.Write(ctx, 0, []byte{1}, 0) })
+	<-entered
+	old.Session.Close()
+	r.eventually("the open to be parked", func() bool { return r.Stats().Parked == 1 })
+	reclaimed := background(func() error { return openErr(next.Reclaim(ctx, plain, request, granted)) })
+	for range 50 {
+		r.want(next.Do(ctx, plain, echo(nil)), ntstatus.Success)
+	}
+	if len(reclaimed) > 0 {
+		t.Fatal("the open was handed over with a write at work")
+	}
+	resume()
+	r.want(<-reclaimed, ntstatus.Success)
+}
+
+func TestASlowFlushGetsAnInterimResponse(t *testing.T) {
+	r := newRig(t)
+	file := r.open(r.alice(), reading("file"))
+	_, resume := r.stall("flush")
+	defer resume()
+	flushed := waiting(file, func(f smbclient.File) error { return f.Flush(ctx) })
+	resume()
+	r.want(<-flushed, ntstatus.Success)
+}
+
+func TestAPaddedRequestCannotWaitCheaply(t *testing.T) {
+	r := newRig(t, func(s *Settings) { s.Limits.Pending = 10 })
+	file := r.open(r.alice(), reading("dir"))
+	body := (&smb2.ChangeNotifyRequest{File: file.ID}).Append(nil)
+	padded := &smbclient.Call{Command: smb2.ChangeNotify, Request: rawBody(append(body, make([]byte, 60<<10)...))}
+	r.want(file.Tree.Do(ctx, plain, padded), ntstatus.InsuffServerResources)
+}
