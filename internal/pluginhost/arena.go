@@ -22,9 +22,12 @@ const (
 
 	// retryTime is the pause between tries to grow while memory is short.
 	retryTime = 10 * time.Millisecond
-	// borrowLimit ends a wait that only callers who hold loans themselves can
-	// cause, or a limit on locked memory that is too low for one transfer.
-	borrowLimit = 30 * time.Second
+	// starveLimit ends the wait of an arena that can get no step at all, as under
+	// a limit on locked memory that is too low for one transfer.
+	starveLimit = 30 * time.Second
+	// deadlockLimit ends a wait for the arena's own loans. They come back when a
+	// peer or a filer times out, unless the callers who wait are holding them.
+	deadlockLimit = 10 * time.Minute
 )
 
 // registrar has the program map and register the steps of an arena.
@@ -111,7 +114,7 @@ func (a *arena) lend(size int) *loan {
 func (a *arena) await(ctx context.Context, size int) (*loan, error) {
 	var claim claim
 	defer a.budget.withdraw(&claim)
-	shortage := errShort
+	shortage, fedAt := errShort, time.Now()
 	for start := time.Now(); a.ctx.Err() == nil; {
 		a.mu.Lock()
 		l := a.lend(size)
@@ -122,6 +125,8 @@ func (a *arena) await(ctx context.Context, size int) (*loan, error) {
 		}
 		if starving {
 			a.budget.enqueue(&claim, a.class)
+		} else {
+			fedAt = time.Now()
 		}
 		if next > 0 && (starving || time.Since(a.shortAt) > time.Second) && a.budget.take(a, next, &claim) {
 			l, err := a.grow(next, size)
@@ -130,8 +135,8 @@ func (a *arena) await(ctx context.Context, size int) (*loan, error) {
 			}
 			a.shortAt, shortage = time.Now(), err
 		}
-		if time.Since(start) > borrowLimit {
-			return nil, fmt.Errorf("no memory for %d bytes in %v: %w", size, borrowLimit, shortage)
+		if time.Since(fedAt) > starveLimit || time.Since(start) > deadlockLimit {
+			return nil, fmt.Errorf("no memory for %d bytes in %v: %w", size, time.Since(start).Round(time.Second), shortage)
 		}
 		if starving {
 			a.budget.reclaim(a, &claim)
@@ -150,12 +155,13 @@ func (a *arena) await(ctx context.Context, size int) (*loan, error) {
 }
 
 // plan returns the size of the next step, or 0 if the arena may not grow. It is
-// starving if no release of its own could ever make room for the loan.
+// starving if it has no step that could hold the loan. A retiring one counts, or
+// an arena whose peer keeps its loans would be fed from the reserve without end.
 func (a *arena) plan(size int) (next int, starving bool) {
 	total, starving := 0, true
 	for _, s := range a.steps {
 		total += len(s.memory)
-		starving = starving && (s.retiring || len(s.memory) < size)
+		starving = starving && len(s.memory) < size
 	}
 	if starving && a.ids == ^uint64(0) {
 		a.retireWhere(func(*step) bool { return true })
@@ -251,10 +257,14 @@ func (a *arena) sweep() {
 }
 
 // yield gives up one step for a starving arena: an empty one, or with force the
-// newest, as soon as its loans are back.
+// newest, as soon as its loans are back. While an earlier one is still out, those
+// loans are slow, and another arena is the better bet.
 func (a *arena) yield(force bool) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if force && slices.ContainsFunc(a.steps, func(s *step) bool { return s.retiring }) {
+		return false
+	}
 	for _, victim := range slices.Backward(a.steps) {
 		if !victim.retiring && (force || victim.lent == 0) {
 			a.retireWhere(func(s *step) bool { return s == victim })

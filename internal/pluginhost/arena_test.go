@@ -121,6 +121,45 @@ func TestOneConnectionHoldsABoundedAmount(t *testing.T) {
 	})
 }
 
+func TestARequestWaitsForItsOwnLoansAsLongAsAFilerMayTake(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := testArena(t, NewBudget(1<<20), nil, class{})
+		time.AfterFunc(time.Minute, mustBorrow(t, a, 1<<20).Release)
+		mustBorrow(t, a, 1<<20).Release()
+	})
+}
+
+func TestAPeerThatKeepsItsLoansGetsNoneOfTheReserve(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := NewBudget(4 << 20)
+		stuck := testArena(t, b, nil, class{})
+		for range 3 {
+			defer mustBorrow(t, stuck, 1<<20).Release()
+		}
+		var all sync.WaitGroup
+		defer all.Wait()
+		for range 3 { // they take turns at the one step that is left
+			good := testArena(t, b, nil, class{})
+			all.Go(func() {
+				for range 10 {
+					l, err := good.borrow(t.Context(), 1<<20)
+					if err != nil {
+						t.Error(err)
+						return
+					}
+					time.Sleep(100 * time.Millisecond)
+					l.Release()
+				}
+			})
+		}
+		for range 5 {
+			if !waits(t, stuck, 1<<20) {
+				t.Error("it got more memory")
+			}
+		}
+	})
+}
+
 func TestNobodyStarvesAndNoLoansOverlap(t *testing.T) {
 	for name, c := range map[string]struct {
 		limit int64
