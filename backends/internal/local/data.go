@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"errors"
 	"math"
 
@@ -100,10 +99,9 @@ func (f *file) checkWrite(offset, length uint64) error {
 	if !inRange(offset, length) {
 		return ntstatus.InvalidParameter
 	}
-	if !f.may(fscc.WriteData) { // it may only append
-		if size, err := f.size(); err != nil || offset < size {
-			return cmp.Or(err, error(ntstatus.AccessDenied))
-		}
+	// The pieces of one append may come in any order, so the present size is no guide.
+	if !f.may(fscc.WriteData) && offset < f.openedSize {
+		return ntstatus.AccessDenied
 	}
 	return f.open.CheckWrite(offset, length)
 }
@@ -188,19 +186,24 @@ func (f *file) Flush(vfs.Call) error {
 	return status(f.sync())
 }
 
-// sync fails for good once it has failed: Linux reports a lost write only once,
-// and then treats its pages as clean.
+// sync fails for every open of a file once it has failed for one, until the file
+// is made anew: Linux reports a lost write once, and then treats its pages as clean.
 func (f *file) sync() error {
 	err := unix.Fsync(f.fd)
 	if err == nil && f.alternate {
 		err = f.inStream(f.values().Sync)
+		if isAny(err, meta.ErrAbsent, meta.ErrFormat, unix.EMFILE, unix.ENFILE) { // it was not even tried
+			return err
+		}
 	}
 	if err != nil {
-		cause := err
-		f.lost.CompareAndSwap(nil, &cause)
+		if _, known := f.host.lost.LoadOrStore(f.id, err); !known {
+			path, _ := f.open.Name()
+			f.host.log.Error("a flush has failed, and writes may be lost", "path", path, "error", err)
+		}
 	}
-	if lost := f.lost.Load(); lost != nil {
-		return *lost
+	if lost, ok := f.host.lost.Load(f.id); ok {
+		return lost.(error)
 	}
 	return nil
 }

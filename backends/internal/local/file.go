@@ -23,21 +23,21 @@ const modeOptions = fscc.WriteThrough | fscc.SequentialOnly | fscc.NoIntermediat
 // A file is an open file, directory or alternate stream.
 type file struct {
 	*tree
-	fd        int // for an alternate stream, that of its file
-	id        arbiter.FileID
-	open      *arbiter.Open
-	access    fscc.Access
-	directory bool
-	alternate bool
-	byAlias   bool // it was opened by its 8.3 alias
+	fd         int // for an alternate stream, that of its file
+	id         arbiter.FileID
+	open       *arbiter.Open
+	access     fscc.Access
+	directory  bool
+	alternate  bool
+	byAlias    bool   // it was opened by its 8.3 alias
+	openedSize uint64 // what an open that may only append must leave alone
 
 	mode         atomic.Uint32
 	position     atomic.Uint64
-	caching      atomic.Int32          // askNoWait, inMemory or mayBlock
-	written      atomic.Bool           // the data has been changed through this open
-	pinned       atomic.Int64          // the write time that such changes must leave, or 0
-	keepsChanged atomic.Bool           // the change time has been set through this open
-	lost         atomic.Pointer[error] // why a flush has failed
+	caching      atomic.Int32 // askNoWait, inMemory or mayBlock
+	written      atomic.Bool  // the data has been changed through this open
+	pinned       atomic.Int64 // the write time that such changes must leave, or 0
+	keepsChanged atomic.Bool  // the change time has been set through this open
 
 	// A call that has waited may run beside Close, so it holds life for reading.
 	life   sync.RWMutex

@@ -293,9 +293,13 @@ func (o *opening) finish() (err error) {
 	if o.result.Action != fscc.Opened && !f.directory {
 		f.open.Reserved().Store(o.AllocationSize)
 	}
+	if o.result.Action != fscc.Opened && !f.alternate {
+		o.host.lost.Delete(f.id)
+	}
 	if _, o.result.Stat, err = f.stat(); err != nil {
 		return err
 	}
+	f.openedSize = o.result.Stat.Size
 	if o.WantMaximalAccess {
 		o.result.MaximalAccess = &smb2.MaximalAccess{Access: o.rights}
 	}

@@ -30,6 +30,7 @@ type root struct {
 	xattrs   bool   // its file system has user attributes
 	inMemory bool
 	index    *dirindex.Index
+	depot    meta.Depot
 	tunnel   names.Tunnel
 	users    int // shares and trees; guarded by Host.mu
 
@@ -74,15 +75,25 @@ func (h *Host) useRoot(path string) (*root, error) {
 	if !r.xattrs {
 		h.log.Warn("no user extended attributes: DOS attributes, ACLs, EAs and streams cannot be stored", "path", path)
 	}
+	r.depot = meta.Depot{Root: fd, Others: h.rootPaths}
 	h.roots[r.id] = r
 	return r, nil
+}
+
+func (h *Host) rootPaths() (paths []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, r := range h.roots {
+		paths = append(paths, r.prefix)
+	}
+	return paths
 }
 
 func examineRoot(fd int) (*root, error) {
 	r := &root{fd: fd, users: 1, xattrs: meta.Supported(fd), inMemory: isTmpfs(fd), seed: maphash.MakeSeed()}
 	probe, err := r.open("", unix.O_PATH)
 	if err != nil {
-		return nil, fmt.Errorf("openat2, which needs Linux 5.6: %w", err)
+		return nil, fmt.Errorf("openat2 (local shares need Linux 5.8): %w", err)
 	}
 	unix.Close(probe)
 	path, err := os.Readlink(procPath(fd))

@@ -57,7 +57,7 @@ func (r *root) storedDescriptor(fd int) (*secdesc.Descriptor, error) {
 }
 
 func (r *root) values(fd int, inode uint64) meta.File {
-	return meta.File{Depot: meta.Depot{Root: r.fd}, FD: fd, Inode: inode}
+	return meta.File{Depot: r.depot, FD: fd, Inode: inode}
 }
 
 // openToAll is the descriptor of a file that has none stored.

@@ -34,6 +34,7 @@ type Host struct {
 	log     *slog.Logger
 	opens   arbiter.Table
 	changes notify.Hub
+	lost    sync.Map // by arbiter.FileID, the error of a flush that has failed
 
 	mu    sync.Mutex
 	roots map[arbiter.FileID]*root

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 
 	bt "github.com/smbdgw/smbdgw/backends/internal/backendtest"
 	"github.com/smbdgw/smbdgw/internal/fscc"
@@ -75,6 +76,10 @@ func TestAFileIsOneFileThroughEveryShare(t *testing.T) {
 	held := inner.Open("file", bt.Sharing(fscc.ShareDelete))
 	bt.Want(t, outer.Try(`inner\file`, fscc.Open), ntstatus.SharingViolation)
 
+	large := strings.Repeat("x", 5000)
+	inner.Put("forked:stream", large)
+	bt.Equal(t, "a large stream is intact", outer.Get(`inner\forked:stream`) == large, true)
+
 	// Once the file has left the inner share, its open there has no say over names.
 	bt.Want(t, outer.Open(`inner\file`, bt.Access(fscc.Delete)).TryRename("moved", false), nil)
 	bt.Want(t, held.TryRename("back", false), ntstatus.AccessDenied)
@@ -114,6 +119,32 @@ func TestAFullShareHoldsUpNoOther(t *testing.T) {
 	bt.Equal(t, "calls let through", len(result), 0)
 	full.leave()
 	bt.Want(t, bt.Receive(t, result), nil)
+}
+
+func TestAppendsMayComeInAnyOrder(t *testing.T) {
+	c := attach(t, t.TempDir())
+	c.Put("log", "0")
+	f := c.Open("log", bt.Access(fscc.AppendData))
+	bt.Want(t, f.TryWrite(2, "2"), nil)
+	bt.Want(t, f.TryWrite(1, "1"), nil)
+	bt.Want(t, f.TryWrite(0, "x"), ntstatus.AccessDenied)
+	bt.Equal(t, "content", c.Get("log"), "012")
+}
+
+func TestAFailedFlushOutlastsItsOpen(t *testing.T) {
+	c := attach(t, t.TempDir())
+	f := c.Open("file")
+	pipe, other, err := os.Pipe() // on which fsync fails
+	bt.Want(t, err, nil)
+	defer pipe.Close()
+	defer other.Close()
+	bt.Want(t, unix.Dup3(int(pipe.Fd()), f.File.(*file).fd, unix.O_CLOEXEC), nil)
+	bt.Want(t, f.Flush(c.Call), unix.EINVAL)
+	f.Done()
+	f = c.Open("file")
+	bt.Want(t, f.Flush(c.Call), unix.EINVAL)
+	bt.Want(t, c.Try("file", fscc.Overwrite), nil)
+	bt.Want(t, f.Flush(c.Call), nil)
 }
 
 func TestReadAndWriteAllocateNothing(t *testing.T) {

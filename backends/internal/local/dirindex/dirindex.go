@@ -49,6 +49,7 @@ type directory struct {
 	use     *list.Element
 	names   map[string]string // spelling by folded name; nil until scanned
 	twins   bool              // some names differ only by case
+	covered string            // the name that the last event has renamed another over
 	backlog []event           // what has happened during the scan
 }
 
@@ -181,18 +182,23 @@ func (x *Index) catchUp() {
 }
 
 func (x *Index) apply(d *directory, e event) {
-	before := len(d.names)
+	before, covered := len(d.names), d.covered
+	d.covered = ""
 	switch {
 	case x.watched[d.watch] != d:
 	case d.names == nil:
 		d.backlog = append(d.backlog, e)
 	case e.mask&added != 0:
-		d.add(e.name)
-	case e.mask&removed != 0 && !d.twins:
+		if d.add(e.name); len(d.names) == before {
+			d.covered = e.name
+		}
+	case e.mask&removed != 0 && !d.twins && (e.name != covered || e.mask&unix.IN_DELETE != 0):
 		if folded := names.Fold(e.name); d.names[folded] == e.name {
 			delete(d.names, folded)
 		}
-	default: // the directory has gone, or only a scan can tell whether a twin is left
+	default:
+		// The directory has gone, or only a scan can tell whether the name has: a
+		// twin may be left, and RENAME_EXCHANGE reports a name as come and then gone.
 		x.drop(d)
 	}
 	x.names += len(d.names) - before

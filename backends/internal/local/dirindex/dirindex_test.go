@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/smbdgw/smbdgw/backends/internal/local/names"
 )
 
@@ -51,11 +53,13 @@ func TestAgreesWithScanning(t *testing.T) {
 	pick := func() string { return []string{"ab", "Ab", "AB", "c", "C", "d"}[random.IntN(6)] }
 	for step := range 2000 {
 		// Removing or renaming a missing name fails, and is then no change.
-		switch from, to := filepath.Join(path, pick()), filepath.Join(path, pick()); random.IntN(4) {
+		switch from, to := filepath.Join(path, pick()), filepath.Join(path, pick()); random.IntN(5) {
 		case 0:
 			must(os.Create(from)).Close()
 		case 1:
 			_ = os.Rename(from, to)
+		case 2:
+			_ = unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_EXCHANGE)
 		default:
 			_ = os.Remove(from)
 		}

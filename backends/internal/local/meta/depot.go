@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,6 +18,9 @@ const DepotName = ".smbdgw"
 // directory is made when the first one comes.
 type Depot struct {
 	Root int // the share's root directory
+	// Others, if set, gives the paths of the roots of all shares. Where shares
+	// nest, a file's value may have been stored through another.
+	Others func() []string
 }
 
 // A ticket leads from an attribute to a file in the depot.
@@ -31,22 +35,42 @@ const ticketSize = 24
 
 func (t ticket) name() string { return hex.EncodeToString(t.id[:]) }
 
-func (d Depot) directory() (int, error) {
-	return unix.Openat(d.Root, DepotName, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+func openDepot(root int, path string) (int, error) {
+	return unix.Openat(root, path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 }
 
-func (d Depot) open(t ticket, flags int) (*os.File, error) {
-	fd, err := unix.Openat2(d.Root, DepotName+"/"+t.name(), &unix.OpenHow{
-		Flags:   uint64(flags | unix.O_CLOEXEC | unix.O_NONBLOCK),
-		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+// search calls do with one depot's directory after another, until it finds its file.
+func (d Depot) search(do func(dir int) error) error {
+	try := func(path string) error {
+		dir, err := openDepot(d.Root, path)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(dir)
+		return do(dir)
+	}
+	if err := try(DepotName); !errors.Is(err, unix.ENOENT) {
+		return err
+	}
+	if d.Others != nil {
+		for _, root := range d.Others() {
+			if try(filepath.Join(root, DepotName)) == nil {
+				return nil
+			}
+		}
+	}
+	return ErrFormat
+}
+
+func (d Depot) open(t ticket, flags int) (file *os.File, err error) {
+	err = d.search(func(dir int) error {
+		fd, err := unix.Openat(dir, t.name(), flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		if err == nil {
+			file = os.NewFile(uintptr(fd), t.name())
+		}
+		return err
 	})
-	if errors.Is(err, unix.ENOENT) {
-		return nil, ErrFormat
-	}
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), t.name()), nil
+	return file, err
 }
 
 // deposit stores content durably: it may replace data that has been flushed.
@@ -56,7 +80,7 @@ func (d Depot) deposit(inode uint64, content io.Reader) (ticket, error) {
 	if err := unix.Mkdirat(d.Root, DepotName, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
 		return t, err
 	}
-	dir, err := d.directory()
+	dir, err := openDepot(d.Root, DepotName)
 	if err != nil {
 		return t, err
 	}
@@ -75,8 +99,5 @@ func (d Depot) deposit(inode uint64, content io.Reader) (ticket, error) {
 
 // discard removes a file of the depot. A failure only wastes its space.
 func (d Depot) discard(t ticket) {
-	if dir, err := d.directory(); err == nil {
-		_ = unix.Unlinkat(dir, t.name(), 0)
-		unix.Close(dir)
-	}
+	_ = d.search(func(dir int) error { return unix.Unlinkat(dir, t.name(), 0) })
 }

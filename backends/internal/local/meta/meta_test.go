@@ -32,7 +32,7 @@ func newFile(t *testing.T, root string) File {
 	}
 	var st unix.Stat_t
 	check(t, unix.Fstat(int(file.Fd()), &st))
-	return File{Depot{int(dir.Fd())}, int(file.Fd()), st.Ino}
+	return File{Depot{Root: int(dir.Fd())}, int(file.Fd()), st.Ino}
 }
 
 func TestRecordFormat(t *testing.T) {

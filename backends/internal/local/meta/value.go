@@ -144,36 +144,37 @@ func (f File) Rename(from, to Key) error {
 	return unix.Fremovexattr(f.FD, string(from))
 }
 
-// Streams returns the names of the file's alternate data streams.
-func (f File) Streams() ([]string, error) {
+// keys returns the names of the file's attributes that start with prefix.
+func (f File) keys(prefix string) (keys []Key, err error) {
 	b := make([]byte, 512)
 	n, err := unix.Flistxattr(f.FD, b)
-	if errors.Is(err, unix.ERANGE) {
+	if err == unix.ERANGE {
 		b = make([]byte, 64<<10) // XATTR_LIST_MAX
 		n, err = unix.Flistxattr(f.FD, b)
 	}
 	if absent(err) {
 		return nil, nil
 	}
-	var streams []string
 	for attr := range strings.SplitSeq(string(b[:max(n, 0)]), "\x00") {
-		if name, ok := strings.CutPrefix(attr, streamPrefix); ok {
-			streams = append(streams, name)
+		if strings.HasPrefix(attr, prefix) && attr != recordAttr {
+			keys = append(keys, Key(attr))
 		}
+	}
+	return keys, err
+}
+
+// Streams returns the names of the file's alternate data streams.
+func (f File) Streams() (streams []string, err error) {
+	keys, err := f.keys(streamPrefix)
+	for _, key := range keys {
+		streams = append(streams, string(key[len(streamPrefix):]))
 	}
 	return streams, err
 }
 
 // Forget frees what the depot holds for a file whose last name has gone.
 func (f File) Forget() {
-	if unix.Faccessat(f.Depot.Root, DepotName, unix.F_OK, 0) != nil {
-		return
-	}
-	keys := []Key{Security, EAs}
-	streams, _ := f.Streams() // a failure only wastes space
-	for _, name := range streams {
-		keys = append(keys, Stream(name))
-	}
+	keys, _ := f.keys(prefix) // a failure only wastes space
 	for _, key := range keys {
 		if v, err := f.load(key); err == nil {
 			f.release(v)
