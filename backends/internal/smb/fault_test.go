@@ -163,7 +163,7 @@ func TestClosingDoesNotWaitForALostFiler(t *testing.T) {
 func TestHungFilerTimesOutAndComesBack(t *testing.T) {
 	t.Parallel()
 	relay := harness.StartRelay(t, harness.StartFiler(t).Addr)
-	g := newGateway(t, relay.Addr, func(c *Config) { c.Timeout, c.Hold = 3*time.Second, 100*time.Millisecond })
+	g := newGateway(t, relay.Addr, func(c *Config) { c.Timeout, c.Hold = 5*time.Second, 100*time.Millisecond })
 	c := g.client()
 	idle, file := c.open("idle"), c.open("file", leased)
 	resume := relay.Stall()
