@@ -4,15 +4,13 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"log/slog"
-	"path/filepath"
 	"testing"
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/e2e/internal/dial"
 	"github.com/smbdgw/smbdgw/internal/auth"
 	"github.com/smbdgw/smbdgw/internal/fscc"
 	"github.com/smbdgw/smbdgw/internal/link"
-	"github.com/smbdgw/smbdgw/internal/pluginhost"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )
@@ -66,13 +64,7 @@ filers:
   - {name: nas, address: %q, transport: %s, user: filer, password: filer-secret, rdma_transforms: true, probe_interval: 1s}
 shares: [{name: data, filer: nas, share: data}]
 `, c.relay.Addr, transport))
-	plugin, err := pluginhost.Start(ctx, pluginhost.Config{
-		Name: "iwarp", Program: filepath.Join(harness.Programs(c.t), "transport-iwarp"),
-		Settings: map[string]string{"provider": "software"}, Log: slog.New(slog.DiscardHandler), FreezeLimit: harness.Patience,
-	})
-	harness.Must(c.t, err)
-	c.t.Cleanup(plugin.Close)
-	c.iwarp = plugin
+	c.iwarp = dial.IWARP(c.t, harness.Programs(c.t))
 	return c
 }
 

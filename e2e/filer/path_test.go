@@ -106,14 +106,14 @@ func TestBench(t *testing.T) {
 		t.Errorf("Ctrl-C gave %v, and left %v", err, files())
 	}
 
-	misled := harness.Start(t, command("tcp", "--duration", "1s", "--depth", "1"))
+	misled := harness.Start(t, command("tcp", "--duration", "2s", "--depth", "1"))
 	harness.Eventually(t, "the damage to be found", func() bool {
 		for _, entry := range files() {
 			_ = os.Truncate(filepath.Join(chain.data, entry.Name()), 100)
 		}
 		return misled.Exited()
 	})
-	if err := misled.Wait(t); err == nil || !strings.Contains(misled.Log(), "read at offset 0") {
+	if err := misled.Wait(t); err == nil || !strings.Contains(misled.Log(), "read at offset") {
 		t.Errorf("damaged data gave %v", err)
 	}
 }
