@@ -2,16 +2,15 @@ package conformance
 
 import (
 	"fmt"
-	"log/slog"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/bridge"
 	"github.com/smbdgw/smbdgw/e2e/harness"
-	"github.com/smbdgw/smbdgw/internal/pluginhost"
+	"github.com/smbdgw/smbdgw/e2e/internal/bridge"
+	"github.com/smbdgw/smbdgw/e2e/internal/dial"
 )
 
 // lane is a share that runs one case at a time.
@@ -66,22 +65,12 @@ shares:
 
 func startBridge(t *testing.T, target string) string {
 	t.Helper()
-	plugin, err := pluginhost.Start(t.Context(), pluginhost.Config{
-		Name: "iwarp", Program: filepath.Join(harness.FastPrograms(t), "transport-iwarp"),
-		Settings: map[string]string{"provider": "software"}, Log: slog.New(slog.DiscardHandler),
-		FreezeLimit: harness.Patience,
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	plugin := dial.IWARP(t, harness.FastPrograms(t))
 	listener, err := net.Listen("tcp", harness.FreeAddr(t))
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		listener.Close()
-		plugin.Close()
-	})
+	t.Cleanup(func() { listener.Close() })
 	go bridge.Serve(listener, plugin, netip.MustParseAddrPort(target))
 	return listener.Addr().String()
 }

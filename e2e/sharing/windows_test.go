@@ -3,7 +3,6 @@ package sharing
 import (
 	"bytes"
 	"fmt"
-	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -11,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/e2e/internal/dial"
 	"github.com/smbdgw/smbdgw/internal/fscc"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
-	"github.com/smbdgw/smbdgw/internal/pluginhost"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )
@@ -31,12 +30,7 @@ users:
 shares:
   - {name: data, path: "${dir:data}"}
 `)
-	plugin, err := pluginhost.Start(ctx, pluginhost.Config{
-		Name: "iwarp", Program: filepath.Join(harness.Programs(t), "transport-iwarp"), FreezeLimit: harness.Patience,
-		Settings: map[string]string{"provider": "software"}, Log: slog.New(slog.DiscardHandler),
-	})
-	want(t, err, ntstatus.Success)
-	t.Cleanup(plugin.Close)
+	plugin := dial.IWARP(t, harness.Programs(t))
 
 	for _, c := range []struct {
 		protection smbclient.Protection
