@@ -34,8 +34,8 @@ func Dial(ctx context.Context, provider rdma.Provider, address netip.AddrPort, o
 	h := newHandshake(route, options)
 	conn, err := h.run(ctx, func(ctx context.Context) error { return h.dial(ctx, route) })
 	// Windows refuses a PreferredSendSize above 8136, where others reduce it.
-	if errors.Is(err, refusal(statusInsufficientResources)) && h.sizes.send > defaultSendSize {
-		options.SendSize = defaultSendSize
+	if errors.Is(err, refusal(statusInsufficientResources)) && h.sizes.send > cardMessageSize {
+		options.SendSize = cardMessageSize
 		return Dial(ctx, provider, address, options)
 	}
 	return conn, err

@@ -40,6 +40,16 @@ func TestAnswersTheLinuxClient(t *testing.T) {
 	}
 }
 
+func TestAGreedyPeerPinsNoMore(t *testing.T) {
+	fabric, counters := rdmatest.New(1), new(Counters)
+	result := acceptOne(t, fabric, Options{Counters: counters})
+	dialRaw(t, fabric, request{version, version, terms{65535, 1 << 30, 1 << 30, 1 << 30}}.append(nil))
+	defer (<-result).conn.Close()
+	if got := counters.Snapshot().RegisteredBytes; got != 705<<10 {
+		t.Errorf("registered %d bytes, not the 705 KiB of the manual", got)
+	}
+}
+
 func TestBadRequests(t *testing.T) {
 	type outcome struct {
 		request, response []byte
@@ -81,7 +91,7 @@ func TestBadResponses(t *testing.T) {
 		"version":         func(r *response) { r.negotiated = 0x200 },
 		"none granted":    func(r *response) { r.creditsGranted = 0 },
 		"none requested":  func(r *response) { r.creditsRequested = 0 },
-		"sends too large": func(r *response) { r.preferredSend = 8193 },
+		"sends too large": func(r *response) { r.preferredSend = 1365 },
 	}, func(t *testing.T, spoil func(*response)) {
 		r, ours := goodResponse(), Options{}.sizes(rdma.Device{})
 		must(ours.accept(r))

@@ -26,11 +26,12 @@ import (
 	"github.com/smbdgw/smbdgw/plugins/transport"
 )
 
-// The defaults. Credits and the sizes on a card are those of Windows (MS-SMBD appendix B).
 const (
-	defaultCredits     = 255
-	defaultSendSize    = 1364
-	defaultReceiveSize = 8192
+	defaultCredits = 255
+
+	// What Windows and Linux send. Windows would receive 8192, but a card pins
+	// its buffers, and a peer could then claim 2 MiB before it has logged in.
+	cardMessageSize = 1364
 
 	// Without a card every fragment costs a system call. This size fills one
 	// loopback segment; only a peer that offers as much gets it.
@@ -50,7 +51,7 @@ type Options struct {
 
 	Credits     int // asked of the peer, and the most that it is granted: 255
 	SendSize    int // the longest Send: 1364 on a card, about 64 KiB in software
-	ReceiveSize int // the longest Send of the peer: 8192 on a card, about 64 KiB in software
+	ReceiveSize int // the longest Send of the peer: the same
 
 	MaxNegotiating   int           // connections of one listener that have yet to negotiate: 1024
 	NegotiateTimeout time.Duration // to connect and negotiate: 30 s
@@ -73,11 +74,11 @@ func (o Options) withDefaults() Options {
 
 // sizes are what this side offers on a device.
 func (o Options) sizes(device rdma.Device) sizes {
-	send, receive := defaultSendSize, defaultReceiveSize
+	size := cardMessageSize
 	if device.Software {
-		send, receive = softwareMessageSize, softwareMessageSize
+		size = softwareMessageSize
 	}
-	return sizes{send: cmp.Or(o.SendSize, send), receive: cmp.Or(o.ReceiveSize, receive), readWrite: maxReadWriteSize}
+	return sizes{send: cmp.Or(o.SendSize, size), receive: cmp.Or(o.ReceiveSize, size), readWrite: maxReadWriteSize}
 }
 
 // Counters sum up connections. They are safe for concurrent use.
