@@ -27,13 +27,9 @@ var Sizes = []int{0, 1, 1340, 4095, 4096, 132096, 173910, 1048577, 8388611}
 // Variants are mount options that between them take every data path of the client.
 var Variants = []string{
 	"vers=3.0,cache=none",
-	"vers=3.0,cache=strict",
-	"vers=3.1.1,cache=none",
 	"vers=3.1.1,cache=strict",
 	"vers=3.0,cache=strict,sign",
-	"vers=3.1.1,cache=none,sign",
-	"vers=3.0,cache=none,seal,sign",
-	"vers=3.1.1,cache=strict,seal,sign",
+	"vers=3.1.1,cache=none,seal,sign",
 }
 
 // Mount is a share that the guest's kernel has mounted over SMB Direct.

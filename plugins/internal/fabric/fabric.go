@@ -16,10 +16,11 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Kind is a fabric. Its value is the name of the transport that serves it.
@@ -92,8 +93,20 @@ func localAddresses() ([]Address, error) {
 // attribute reads a sysfs file. One that cannot be read is empty: the kernel
 // answers so for an unused GID slot and for the speed of a link that is down.
 func attribute(path ...string) string {
-	text, _ := os.ReadFile(filepath.Join(path...))
-	return strings.TrimSpace(string(text))
+	text, _ := readAttribute(path...)
+	return text
+}
+
+// readAttribute takes three system calls where os.ReadFile takes ten: a scan reads hundreds of files.
+func readAttribute(path ...string) (string, error) {
+	fd, err := unix.Open(filepath.Join(path...), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(fd)
+	var text [128]byte
+	n, err := unix.Read(fd, text[:])
+	return strings.TrimSpace(string(text[:max(n, 0)])), err
 }
 
 // number reads a decimal or hexadecimal attribute, or 0.

@@ -152,8 +152,9 @@ func TestPorts(t *testing.T) {
 	m.Port("usnic_0", 1, fabric.RoCE)
 	m.Set("devices/usnic_0/node_type", "6: usNIC UDP")
 	var got []string
-	for _, p := range m.Ports() {
-		got = append(got, fmt.Sprint(p, " ", p.Fabric, " ", p.Rate/1e6, " ", m.MTU(p), " ", len(p.GIDs)))
+	s := snapshot(t, m)
+	for _, p := range s.Ports {
+		got = append(got, fmt.Sprint(p, " ", p.Fabric, " ", p.Rate/1e6, " ", s.MTU(p), " ", len(p.GIDs)))
 	}
 	want := []string{
 		"cxgb4_0/1 iwarp 100000 9000 1", "mlx4_0/1 ib 100000 4096 1", "mlx4_0/2 roce 100000 4096 5",

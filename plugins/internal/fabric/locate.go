@@ -49,7 +49,20 @@ type Snapshot struct {
 // Snapshot reads the ports and addresses.
 func (h Host) Snapshot() (Snapshot, error) {
 	addresses, err := h.Addresses()
-	return Snapshot{Ports: h.Ports(), Addresses: addresses, host: h}, err
+	s := Snapshot{Ports: h.Ports(), Addresses: addresses, host: h}
+	for i, port := range s.Ports {
+		s.Ports[i].GIDs = h.gids(port)
+	}
+	return s, err
+}
+
+// Current reports whether the machine still has the same addresses and ports, in
+// the same states. That costs far less than a new Snapshot, which reads GID tables.
+func (s Snapshot) Current() bool {
+	addresses, err := s.host.Addresses()
+	return err == nil && slices.Equal(addresses, s.Addresses) && slices.EqualFunc(s.host.Ports(), s.Ports, func(a, b Port) bool {
+		return a.String() == b.String() && a.Fabric == b.Fabric && a.State == b.State && a.Rate == b.Rate
+	})
 }
 
 // Expand returns the addresses that ip stands for: itself, or for a wildcard all

@@ -21,7 +21,7 @@ type Port struct {
 	LinkLayer string // InfiniBand or Ethernet
 	State     string // DOWN, INIT, ARMED or ACTIVE
 	Rate      uint64 // in bits a second
-	GIDs      []GID
+	GIDs      []GID  // only in a Snapshot
 }
 
 // Active reports whether the port can carry data.
@@ -50,7 +50,7 @@ func (h Host) enter() (leave func()) {
 	return rdmamapRoots.Unlock
 }
 
-// Ports lists the ports of all fabrics, sorted by name.
+// Ports lists the ports of all fabrics, sorted by name, without their GIDs.
 func (h Host) Ports() []Port {
 	var ports []Port
 	leave := h.enter()
@@ -64,7 +64,6 @@ func (h Host) Ports() []Port {
 	leave()
 	for i, p := range ports {
 		ports[i] = h.Port(p.Device, p.Number)
-		ports[i].GIDs = h.gids(ports[i])
 	}
 	slices.SortFunc(ports, func(a, b Port) int {
 		return cmp.Or(cmp.Compare(a.Device, b.Device), cmp.Compare(a.Number, b.Number))
@@ -105,11 +104,11 @@ const maxGIDGap = 64
 func (h Host) gids(p Port) []GID {
 	var gids []GID
 	for index, gap := 0, 0; gap < maxGIDGap; index++ {
-		text, err := os.ReadFile(filepath.Join(h.portDir(p), "gids", strconv.Itoa(index)))
+		text, err := readAttribute(h.portDir(p), "gids", strconv.Itoa(index))
 		if os.IsNotExist(err) {
 			break
 		}
-		value, err := netip.ParseAddr(strings.TrimSpace(string(text)))
+		value, err := netip.ParseAddr(text)
 		// InfiniBand shows an unused slot as the subnet prefix with no GUID.
 		if err != nil || value.IsUnspecified() || p.Fabric == InfiniBand && guid(value) == [8]byte{} {
 			gap++
@@ -161,9 +160,9 @@ func (h Host) Counters(p Port) map[string]uint64 {
 
 // MTU returns the largest payload of one packet on the port, or 0 if the port
 // has no interface. sysfs does not show it, so it is worked out from the interface's.
-func (h Host) MTU(p Port) int {
+func (s Snapshot) MTU(p Port) int {
 	var mtu int
-	for _, link := range h.interfaces() {
+	for _, link := range s.host.interfaces() {
 		if p.owns(link) {
 			mtu = max(mtu, p.Fabric.payloadMTU(link.MTU))
 		}

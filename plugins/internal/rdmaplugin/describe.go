@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/smbdgw/smbdgw/plugins/internal/fabric"
 	"github.com/smbdgw/smbdgw/plugins/internal/verbs"
@@ -14,15 +16,7 @@ import (
 
 // Describe implements transport.Transport.
 func (t *Transport) Describe(context.Context) (transport.Description, error) {
-	d := transport.Description{Counters: t.direct.Counters.Snapshot()}
-	for _, port := range t.host.Ports() {
-		if port.Fabric == t.Selector.Fabric && !t.SoftwareOnly {
-			d.Devices = append(d.Devices, transport.Device{
-				Name: port.Device, Port: port.Number, LinkLayer: port.LinkLayer, State: port.State,
-				MTU: t.host.MTU(port), Rate: port.Rate, Counters: t.host.Counters(port),
-			})
-		}
-	}
+	d := transport.Description{Devices: t.describeDevices(), Counters: t.direct.Counters.Snapshot()}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, w := range t.wishes {
@@ -32,6 +26,44 @@ func (t *Transport) Describe(context.Context) (transport.Description, error) {
 	}
 	slices.SortFunc(d.Listeners, func(a, b transport.Listener) int { return a.Address.Compare(b.Address) })
 	return d, nil
+}
+
+// inventory spares Describe most of its reading. On a card, each counter is a firmware command.
+type inventory struct {
+	sync.Mutex
+	read    time.Time
+	machine fabric.Snapshot
+	devices []transport.Device
+}
+
+const inventoryLife = 5 * time.Second
+
+func (t *Transport) describeDevices() []transport.Device {
+	in := &t.inventory
+	in.Lock()
+	defer in.Unlock()
+	if t.SoftwareOnly || time.Since(in.read) < inventoryLife {
+		return in.devices
+	}
+	if !in.read.IsZero() && in.machine.Current() {
+		in.devices = slices.Clone(in.devices) // an earlier caller may still hold them
+	} else {
+		in.machine, _ = t.host.Snapshot() // only the addresses can fail, and they are not needed
+		in.devices = nil
+		for _, port := range in.machine.Ports {
+			if port.Fabric == t.Selector.Fabric {
+				in.devices = append(in.devices, transport.Device{
+					Name: port.Device, Port: port.Number, LinkLayer: port.LinkLayer, State: port.State,
+					MTU: in.machine.MTU(port), Rate: port.Rate,
+				})
+			}
+		}
+	}
+	for i, device := range in.devices {
+		in.devices[i].Counters = t.host.Counters(fabric.Port{Device: device.Name, Number: device.Port})
+	}
+	in.read = time.Now()
+	return in.devices
 }
 
 // Diagnose implements transport.Diagnoser.

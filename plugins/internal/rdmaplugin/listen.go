@@ -21,7 +21,7 @@ import (
 // How often a wish is compared with the machine. No one event tells of all that
 // matters: an address gets its GID, and a port its subnet manager, some time later.
 const (
-	lookWhileWaiting = 500 * time.Millisecond
+	lookWhileWaiting = time.Second
 	lookWhileServing = 3 * time.Second
 )
 
@@ -31,6 +31,7 @@ type wish struct {
 	address  netip.AddrPort // once bound, with the port that was picked for 0
 	accept   transport.Acceptor
 	bindings map[netip.Addr]*binding
+	seen     fabric.Snapshot // what the bindings were made for
 	timer    *time.Timer
 	closed   bool
 }
@@ -74,25 +75,33 @@ func (w *wish) Close() error {
 }
 
 func (w *wish) look() {
-	machine, err := w.t.host.Snapshot()
 	w.t.mu.Lock()
 	defer w.t.mu.Unlock()
 	if w.closed {
 		return
 	}
-	if err != nil {
-		w.t.log.Warn("cannot look for new addresses", "error", err)
-	} else {
-		_ = w.reconcile(machine) // logged and reported; only Listen has somebody to tell
+	if w.waiting() || !w.seen.Current() {
+		if machine, err := w.t.host.Snapshot(); err != nil {
+			w.t.log.Warn("cannot look for new addresses", "error", err)
+		} else {
+			_ = w.reconcile(machine) // logged and reported; only Listen has somebody to tell
+		}
 	}
 	w.timer.Reset(w.interval())
 }
 
-func (w *wish) interval() time.Duration {
+func (w *wish) waiting() bool {
 	for _, b := range w.bindings {
 		if b.listener == nil {
-			return lookWhileWaiting
+			return true
 		}
+	}
+	return false
+}
+
+func (w *wish) interval() time.Duration {
+	if w.waiting() {
+		return lookWhileWaiting
 	}
 	return lookWhileServing
 }
@@ -100,6 +109,7 @@ func (w *wish) interval() time.Duration {
 // reconcile binds what should be bound, and nothing else. It returns the
 // problems that will not pass by themselves.
 func (w *wish) reconcile(machine fabric.Snapshot) error {
+	w.seen = machine
 	var lasting []error
 	wildcard := w.address.Addr().IsUnspecified()
 	wanted := make(map[netip.Addr]bool)

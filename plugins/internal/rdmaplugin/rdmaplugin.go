@@ -51,6 +51,8 @@ type Transport struct {
 	verbs   rdma.Provider
 	noVerbs error // why verbs is nil
 
+	inventory inventory
+
 	mu     sync.Mutex // guards wishes and all that they hold
 	wishes []*wish
 }

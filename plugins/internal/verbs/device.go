@@ -25,7 +25,7 @@ import (
 // presenceInterval is how often a device is looked for in sysfs. No event will
 // do: with a driver such as rxe, the kernel may wait for this process to let go
 // of the device before it tells the connection manager anything.
-const presenceInterval = 250 * time.Millisecond
+const presenceInterval = 500 * time.Millisecond
 
 // devices mirrors librdmacm's table of open devices, of which a process has one.
 var devices = struct {
