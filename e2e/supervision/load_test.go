@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/e2e/internal/dial"
 	"github.com/smbdgw/smbdgw/internal/auth"
 	"github.com/smbdgw/smbdgw/internal/fscc"
-	"github.com/smbdgw/smbdgw/internal/pluginhost"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )
@@ -35,23 +35,11 @@ type client struct {
 	rounds atomic.Int64
 }
 
-func startDialer(t *testing.T, gw *harness.Gateway) *pluginhost.Process {
-	t.Helper()
-	program, err := pluginhost.Find(gw.Programs, "iwarp")
-	harness.Must(t, err)
-	p, err := pluginhost.Start(t.Context(), pluginhost.Config{
-		Name: "iwarp", Program: program, Settings: map[string]string{"provider": "software"},
-	})
-	harness.Must(t, err)
-	t.Cleanup(p.Close)
-	return p
-}
-
 func connect(t *testing.T, gw *harness.Gateway, transport string) *client {
 	t.Helper()
 	var options smbclient.Options
 	if transport != "tcp" {
-		options.Dialer = startDialer(t, gw)
+		options.Dialer = dial.IWARP(t, gw.Programs)
 	}
 	conn, err := smbclient.Dial(t.Context(), gw.Addr(transport), options)
 	harness.Must(t, err)

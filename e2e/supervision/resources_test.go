@@ -11,13 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/e2e/internal/dial"
 )
 
 // Each step of setting up a connection takes descriptors, so each allowance
 // fails at another one.
 func TestRunningOutOfDescriptorsCostsOnlyNewConnections(t *testing.T) {
 	gw := harness.StartGateway(t, configuration)
-	established, dialer := connect(t, gw, "iwarp"), startDialer(t, gw)
+	established, dialer := connect(t, gw, "iwarp"), dial.IWARP(t, gw.Programs)
 	plugin := gw.Transport("iwarp").PID
 	for _, pid := range []int{gw.PID(), plugin} {
 		var plenty unix.Rlimit

@@ -57,8 +57,8 @@ func (c *child) Start(context.Context) error {
 	// Its own process group keeps the terminal's signals away from it.
 	c.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL, Setpgid: true}
 
-	started, logged := make(chan error), make(chan struct{})
-	go c.run(started, logged)
+	started, greeted, logged := make(chan error), make(chan struct{}), make(chan struct{})
+	go c.run(started, greeted, logged)
 	err = <-started
 	stdoutFar.Close()
 	stderrFar.Close()
@@ -70,8 +70,15 @@ func (c *child) Start(context.Context) error {
 	lines := bufio.NewReader(stdout)
 	if err == nil {
 		stop := context.AfterFunc(c.process.ctx, func() { _ = stdout.SetReadDeadline(time.Unix(1, 0)) })
-		err = c.readHandshake(lines)
+		line, _ := lines.ReadSlice('\n')
 		stop()
+		c.handshake = string(line)
+		if err = checkHandshake(c.handshake); err != nil && c.handshake != "" {
+			c.process.fail(err)
+		}
+		if close(greeted); err != nil {
+			c.process.failSoon(err)
+		}
 	} else if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = fmt.Errorf("cannot run it: %w", pathErr.Err)
 	}
@@ -84,14 +91,8 @@ func (c *child) relay(from io.Reader, pipe *os.File) {
 	_, _ = io.Copy(c.log.stream(), from) // ends with the program
 }
 
-func (c *child) readHandshake(lines *bufio.Reader) error {
-	line, err := lines.ReadSlice('\n')
-	if len(line) == 0 {
-		c.process.failSoon(errors.New("it is not a transport of smbdgw: it printed no handshake"))
-		return err
-	}
-	c.handshake = string(line)
-	fields := strings.Split(c.handshake, "|")
+func checkHandshake(line string) error {
+	fields := strings.Split(line, "|")
 	if len(fields) < 5 {
 		return fmt.Errorf("it is not a transport of smbdgw: it printed %.80q", line)
 	}
@@ -104,7 +105,7 @@ func (c *child) readHandshake(lines *bufio.Reader) error {
 
 // run keeps its thread for as long as the program lives, because Pdeathsig
 // fires when the thread that forked ends, not the process.
-func (c *child) run(started chan<- error, logged <-chan struct{}) {
+func (c *child) run(started chan<- error, outputs ...<-chan struct{}) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	defer close(c.exited)
@@ -122,9 +123,14 @@ func (c *child) run(started chan<- error, logged <-chan struct{}) {
 	c.mu.Unlock()
 	_ = c.cmd.Wait() // ProcessState says it all
 
-	select {
-	case <-logged:
-	case <-time.After(100 * time.Millisecond):
+	// What it printed says more than its status, so that is judged first.
+	patience, cancel := context.WithTimeout(context.Background(), exitLimit/2)
+	defer cancel()
+	for _, read := range outputs {
+		select {
+		case <-read:
+		case <-patience.Done():
+		}
 	}
 	c.process.fail(fmt.Errorf("it exited (%v)%s", c.cmd.ProcessState, c.log.lastWords(c.cmd.ProcessState.Exited())))
 }

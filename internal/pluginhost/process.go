@@ -113,7 +113,7 @@ func (p *Process) fail(cause error) { p.cancel(cause) }
 func (p *Process) failSoon(cause error) {
 	select {
 	case <-p.ctx.Done():
-	case <-time.After(exitLimit / 2):
+	case <-time.After(exitLimit):
 		p.fail(cause)
 	}
 }

@@ -100,6 +100,7 @@ func TestAFailedSwapKeepsTheOldProcessAndSaysWhy(t *testing.T) {
 		"exit status 3): no licence":           {Binary: file("#!/bin/sh\necho no licence >&2; exit 3", 0o700)},
 		`not a transport of smbdgw`:            {Binary: file("#!/bin/sh\necho hello; sleep 600", 0o700)},
 		"version 99 of the transport contract": {Binary: file("#!/bin/sh\necho '1|99|unix|/none|grpc|'; sleep 600", 0o700)},
+		"version 98 of the transport contract": {Binary: file("#!/bin/sh\necho '1|98|unix|/none|grpc|'", 0o700)},
 		"its SHA-256 is":                       {SHA256: strings.Repeat("0", 64)},
 		`is the transport "b", not "a"`:        {Binary: filepath.Join(r.dir, "transport-b")},
 		"told to refuse":                       {Binary: marked(plugintest.RefuseToListen)},
