@@ -26,6 +26,9 @@ type Gateway struct {
 // NewGateway writes a configuration. It adds admin, state_dir and the account User.
 func (g *Guest) NewGateway(t testing.TB, yaml string) *Gateway {
 	t.Helper()
+	if !strings.Contains(yaml, "limits:") {
+		yaml += "\nlimits: {plugin_freeze: 1m}" // an emulated plugin on a busy host can look frozen
+	}
 	n := serial.Add(1)
 	gw := &Gateway{guest: g, t: t, name: fmt.Sprint("gateway", n), admin: fmt.Sprint(GuestIP, ":", 9000+n), program: harness.VerbsPrograms(t) + "/smbdgw"}
 	g.WriteFile(t, gw.name+".yaml", fmt.Sprintf(`%s

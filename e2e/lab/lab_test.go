@@ -1,0 +1,87 @@
+package lab_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/e2e/lab"
+)
+
+// bench is one boot of the guest, with a Samba filer on the host.
+type bench struct {
+	*lab.Guest
+	filer        *harness.Filer
+	transport    string // the one that serves the guest's device
+	port         string // that of SMB Direct on this fabric
+	providerTest string
+}
+
+func boot(t *testing.T, driver lab.Driver, transport, port string) bench {
+	harness.Need(t, "fio", "git", "rsync", "sqlite3")
+	harness.VerbsPrograms(t)
+	b := bench{transport: transport, port: port, providerTest: filepath.Join(harness.Dir(t), "verbs.test")}
+	harness.Run(t, "go", "test", "-C", harness.Root(t), "-c", "-tags=verbs,guest", "-vet=off", "-o", b.providerTest, "./plugins/internal/verbs")
+	b.filer = harness.StartFilerWith(t, harness.FilerOptions{Addr: lab.HostIP + ":4450"})
+	b.Guest = lab.Boot(t, driver)
+	return b
+}
+
+// run runs a subtest, and again in a new guest if the guest's kernel crashes.
+func (b bench) run(t *testing.T, name string, test func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { b.Survive(t, 2, func() { test(t) }) })
+}
+
+// shares is the part of a configuration that forwards "data" to the filer.
+func (b bench) shares() string {
+	return fmt.Sprintf("\nfilers: [%s]\nshares: [{name: data, filer: nas, share: data}]\n", b.filer.YAML("nas"))
+}
+
+// config serves the guest's address, with more settings of the transport.
+func (b bench) config(settings ...string) string {
+	listen := fmt.Sprintf(`listen: ["%s:%s"]`, lab.GuestIP, b.port)
+	return fmt.Sprintf("transports: {%s: {%s}}%s", b.transport, strings.Join(append(settings, listen), ", "), b.shares())
+}
+
+// server is a gateway in the guest or on the host.
+type server interface {
+	Run(args ...string) string
+	Metrics() harness.Metrics
+	Transport(name string) harness.Transport
+	SignalPlugin(name string, sig syscall.Signal) (pid int)
+}
+
+// site is where a gateway runs. Call start once for each boot of the guest.
+type site struct {
+	ip, provider string
+	start        func(*testing.T) server
+}
+
+func (b bench) inGuest(yaml string) site {
+	return site{lab.GuestIP, "verbs", func(t *testing.T) server { return b.StartGateway(t, yaml) }}
+}
+
+func TestRoCE(t *testing.T) {
+	if !lab.Enter(t) {
+		return
+	}
+	b := boot(t, lab.RXE, "roce", "445")
+	b.run(t, "provider", b.testProvider)
+	t.Run("copies", func(t *testing.T) { b.testCopies(t, b.inGuest(b.config("version: 2", "traffic_class: 106"))) })
+	b.run(t, "as InfiniBand", b.testInfiniBand)
+	b.run(t, "doctor", b.testDoctor)
+	b.run(t, "to ksmbd", b.testForwardingToKsmbd)
+	b.run(t, "device removal", b.testDeviceRemoval)
+	b.testFaults(t, "faults", b.inGuest(b.config()+"limits: {plugin_freeze: 4s}"))
+}
+
+// testProvider runs the tests of the verbs package, which need a device.
+func (b bench) testProvider(t *testing.T) {
+	output := b.Run(t, fmt.Sprintf("%s -test.v -test.timeout=4m -driver=%s", b.providerTest, b.Driver))
+	if !strings.Contains(output, "--- PASS: TestTransfers") {
+		t.Errorf("the tests did not run:\n%s", output)
+	}
+}
