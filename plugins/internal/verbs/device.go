@@ -37,6 +37,7 @@ var devices = struct {
 type device struct {
 	context *C.struct_ibv_context
 	info    rdma.Device
+	siw     bool
 	log     *slog.Logger
 	anchor  *identifier // bound to the device, so that librdmacm keeps context
 	async   waiter
@@ -99,6 +100,8 @@ func (d *device) open(id *identifier, name string) (err error) {
 	); err != nil {
 		return err
 	}
+	const siwVendor = 0x626d74
+	d.siw = attr.vendor_id == siwVendor
 	const mostReads = C.RDMA_MAX_RESP_RES - 1 // a byte, in which 255 means "the most you have"
 	d.info = rdma.Device{
 		Name:            name,

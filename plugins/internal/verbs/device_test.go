@@ -197,6 +197,31 @@ func TestTransfers(t *testing.T) {
 	}
 }
 
+func TestACompletionStandsForTheWorkBeforeIt(t *testing.T) {
+	p := provider(t, nil)
+	client, server := connect(t, p, listen(t, p, *ipv4))
+	remote, local := client.memory[1<<20:], server.memory[1<<20:]
+	for _, op := range []rdma.Op{rdma.OpRead, rdma.OpWrite} {
+		source, sink := remote, local
+		if op == rdma.OpWrite {
+			source, sink = local, remote
+		}
+		rand.Read(source)
+		want := bytes.Clone(source)
+		check(t, server.PostSend([]rdma.SendRequest{
+			{Op: op, Local: local, LocalKey: server.region.LocalKey, RemoteAddress: client.region.Address + 1<<20, RemoteKey: client.region.RemoteKey},
+			{Op: rdma.OpSend, Signaled: true},
+		}))
+		server.await(1)
+		// The source is ours again. Its end is what is most likely still under way.
+		clear(source[len(source)-4096:])
+		client.await(1)
+		if !bytes.Equal(sink[len(sink)-4096:], want[len(want)-4096:]) || !bytes.Equal(sink, want) {
+			t.Errorf("the Send completed while the %s before it was still under way", op)
+		}
+	}
+}
+
 func TestEachSideSendsInItsOwnTrafficClass(t *testing.T) {
 	for _, c := range []struct{ dialler, acceptor, answers uint8 }{{0, 106, 106}, {32, 106, 106}, {32, 0, 32}} {
 		t.Run("", func(t *testing.T) {

@@ -136,6 +136,9 @@ func (e *endpoint) Open(depths rdma.Depths) (rdma.QueuePair, error) {
 	}
 	// A deadline in the past wakes Poll.
 	context.AfterFunc(e.ended, func() { _ = e.completions.SetReadDeadline(time.Unix(1, 0)) })
+	if e.device.siw {
+		return newInOrder(e, depths.Send), nil
+	}
 	return e, nil
 }
 
