@@ -72,6 +72,7 @@ func TestRoCE(t *testing.T) {
 	b.run(t, "provider", b.testProvider)
 	t.Run("copies", func(t *testing.T) { b.testCopies(t, b.inGuest(b.config("version: 2", "traffic_class: 106"))) })
 	b.run(t, "as InfiniBand", b.testInfiniBand)
+	b.run(t, "applications", b.testApplications)
 	b.run(t, "doctor", b.testDoctor)
 	b.run(t, "to ksmbd", b.testForwardingToKsmbd)
 	b.run(t, "device removal", b.testDeviceRemoval)

@@ -1,0 +1,36 @@
+package lab_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/e2e/lab"
+)
+
+func TestIWARP(t *testing.T) {
+	if !lab.Enter(t) {
+		return
+	}
+	harness.FastPrograms(t)
+	b := boot(t, lab.SIW, "iwarp", "5445")
+	b.run(t, "provider", b.testProvider)
+	t.Run("copies", func(t *testing.T) { b.testCopies(t, b.inGuest(b.config())) }) // provider: auto must take verbs here
+	b.run(t, "to ksmbd", b.testForwardingToKsmbd)
+	t.Run("software", b.testSoftwareProvider)
+	b.testFaults(t, "faults in software", b.onHost())
+}
+
+// onHost is the software provider, for the guest's siw to dial.
+func (b bench) onHost() site {
+	running := make(map[*testing.T]*harness.Gateway) // it outlives a guest
+	return site{lab.HostIP, "software", func(t *testing.T) server {
+		if running[t] == nil {
+			running[t] = harness.NewGateway(t, fmt.Sprintf(`transports: {iwarp: {listen: ["%s:5445"], provider: software}}
+users: [{name: %s, password: %s}]%s`, lab.HostIP, lab.User, lab.Password, b.shares()))
+			running[t].Programs = harness.FastPrograms(t)
+			running[t].Start()
+		}
+		return running[t]
+	}}
+}
