@@ -28,6 +28,8 @@ func readLines(t *testing.T, name string) (lines []string) {
 	return lines
 }
 
+func thorough() bool { return *only != "" || os.Getenv("SMBDGW_CONFORMANCE") == "all" }
+
 // chosenCases leaves out the slow cases unless asked for all. The slow ones
 // come first, so that their waits overlap the rest.
 func chosenCases(t *testing.T) []string {
@@ -39,26 +41,9 @@ func chosenCases(t *testing.T) []string {
 		case !pattern.MatchString(name):
 		case !slices.Contains(slow, name):
 			then = append(then, name)
-		case *only != "" || os.Getenv("SMBDGW_CONFORMANCE") == "all":
+		case thorough():
 			first = append(first, name)
 		}
 	}
 	return append(first, then...)
-}
-
-// knownFailures maps the cases that fail on a target to the reason. A line is a
-// regular expression for targets, a case and the reason, parted by tabs.
-func knownFailures(t *testing.T, target string) map[string]string {
-	t.Helper()
-	known := map[string]string{}
-	for _, line := range readLines(t, "known-failures.tsv") {
-		fields := strings.Split(line, "\t")
-		if len(fields) != 3 {
-			t.Fatalf("known-failures.tsv: want three fields in %q", line)
-		}
-		if regexp.MustCompile(fields[0]).MatchString(target) {
-			known[fields[1]] = fields[2]
-		}
-	}
-	return known
 }

@@ -34,13 +34,17 @@ func TestTorture(t *testing.T) {
 		{"forwarded-direct", true, true},
 		{"local-direct", false, true},
 	} {
+		// Between them, the other two have each backend and each transport.
+		if target.forwarded == target.direct && !thorough() {
+			continue
+		}
 		t.Run(target.name, func(t *testing.T) {
-			runCases(t, startLanes(t, *laneCount, target.forwarded, target.direct), chosenCases(t), knownFailures(t, target.name))
+			runCases(t, startLanes(t, *laneCount, target.forwarded, target.direct), chosenCases(t))
 		})
 	}
 }
 
-func runCases(t *testing.T, lanes []lane, cases []string, known map[string]string) {
+func runCases(t *testing.T, lanes []lane, cases []string) {
 	queue := make(chan string, len(cases))
 	for _, name := range cases {
 		queue <- name
@@ -54,15 +58,12 @@ func runCases(t *testing.T, lanes []lane, cases []string, known map[string]strin
 			for name := range queue {
 				start := time.Now()
 				output, passed := l.run(t.Context(), name, scratch)
-				switch reason := known[name]; {
-				case passed:
-					passes.Add(1)
-					t.Logf("pass\t%.1f\t%s", time.Since(start).Seconds(), name)
-				case reason != "":
-					t.Logf("known failure\t%s\t%s", name, reason)
-				default:
+				if !passed {
 					t.Errorf("FAILED\t%s\n%s", name, output[max(0, len(output)-700):])
+					continue
 				}
+				passes.Add(1)
+				t.Logf("pass\t%.1f\t%s", time.Since(start).Seconds(), name)
 			}
 		})
 	}

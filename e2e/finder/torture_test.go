@@ -3,7 +3,6 @@ package finder
 import (
 	"os/exec"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
@@ -32,8 +31,7 @@ func TestSambaSuiteFaresAsOnTheFiler(t *testing.T) {
 	direct, relayed := fruit(t, alone.Client(), alone.Data), fruit(t, s.share("forwarded"), s.filer.Data)
 	passes := 0
 	for name, result := range direct {
-		// The conversions part a path by a slash, which Windows refuses too.
-		if result != "success" || strings.HasPrefix(name, "OS X AppleDouble file conversion") {
+		if result != "success" {
 			continue
 		}
 		if passes++; relayed[name] != "success" {

@@ -87,6 +87,19 @@ func TestBodiesRoundTripAndRefuseEveryTruncation(t *testing.T) {
 	}
 }
 
+func TestFileAgreesWithTheBodies(t *testing.T) {
+	want := FileID{7, 9}
+	for command, body := range map[Command]Body{
+		Close: &CloseRequest{File: want}, Flush: &FlushRequest{want}, Read: &ReadRequest{File: want}, Write: &WriteRequest{File: want},
+		Lock: &LockRequest{File: want}, Ioctl: &IoctlRequest{File: want}, QueryDirectory: &QueryDirectoryRequest{File: want},
+		ChangeNotify: &ChangeNotifyRequest{File: want}, QueryInfo: &QueryInfoRequest{File: want}, SetInfo: &SetInfoRequest{File: want},
+	} {
+		if got, ok := command.File(encode(body)); !ok || got != want {
+			t.Errorf("%v names %v", command, got)
+		}
+	}
+}
+
 func TestCutFollowsChain(t *testing.T) {
 	first := Header{Command: Create, MessageID: 4, TreeID: 2, ChannelSequence: 3}
 	second := Header{Flags: FlagResponse | FlagAsync, AsyncID: 8, Status: ntstatus.Pending}

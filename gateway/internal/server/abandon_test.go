@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/link"
+	"github.com/smbdgw/smbdgw/internal/link/linktest"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
@@ -87,4 +89,45 @@ func TestAPaddedRequestCannotWaitCheaply(t *testing.T) {
 	body := (&smb2.ChangeNotifyRequest{File: file.ID}).Append(nil)
 	padded := &smbclient.Call{Command: smb2.ChangeNotify, Request: rawBody(append(body, make([]byte, 60<<10)...))}
 	r.want(file.Tree.Do(ctx, plain, padded), ntstatus.InsuffServerResources)
+}
+
+type slowReads struct {
+	link.Direct
+	pause func()
+}
+
+func (s slowReads) Read(b link.Buffer, size int, remote []link.Descriptor) error {
+	s.pause()
+	return s.Direct.Read(b, size, remote)
+}
+
+func TestACloseDoesNotOvertakeTheWriteBeforeIt(t *testing.T) {
+	r := newRig(t)
+	fetching, fetch := make(chan struct{}), make(chan struct{})
+	near, far := linktest.Pair(roomy)
+	r.ServeDirect(slowReads{far, func() { close(fetching); <-fetch }})
+	conn := must(smbclient.OverDirect(ctx, near, "gw", smbclient.Options{}))(t)
+	defer conn.Close()
+	file := r.open(r.connect(conn, as("alice")), reading("file"))
+	written := background(func() error { return file.Write(ctx, 0, pattern(100_000), 0) })
+	<-fetching
+	closed := background(func() error { return errOf(file.Close(ctx, false)) })
+	waits := &r.onlyConn().waits
+	r.eventually("the CLOSE to wait", func() bool {
+		waits.mu.Lock()
+		defer waits.mu.Unlock()
+		return waits.files[file.ID].close != nil
+	})
+	close(fetch)
+	r.want(<-written, ntstatus.Success)
+	r.want(<-closed, ntstatus.Success)
+}
+
+func (r *rig) onlyConn() (only *conn) {
+	r.Server.mu.Lock()
+	defer r.Server.mu.Unlock()
+	for c := range r.conns {
+		only = c
+	}
+	return only
 }

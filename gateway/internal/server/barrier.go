@@ -12,11 +12,18 @@ import (
 // has been queued, and what it waits for may be standing at the barrier.
 const barrierTime = time.Second
 
-// barrier holds back a tree's later requests until a watch, a blocking lock or
-// a rename is done or queued. Clients send what depends on it right behind.
+// Requests run at once, but clients send some right behind what they depend on.
+// So a tree's later requests wait until a watch, a blocking lock or a rename is
+// done or queued, and a CLOSE waits for the earlier requests on its file.
 type barrier struct {
 	tree   smb2.TreeID
 	lifted chan struct{}
+}
+
+// fileUse counts the exchanges at work on one file.
+type fileUse struct {
+	exchanges int
+	close     *barrier // if a CLOSE waits for them
 }
 
 func (r *request) raisesBarrier() bool {
@@ -41,6 +48,23 @@ func (w *waits) order(x *exchange) {
 		x.barrier = &barrier{tree, make(chan struct{})}
 		w.barriers[tree] = x.barrier
 	}
+	first := &x.requests[0]
+	file, ok := first.header.Command.File(first.message)
+	if !ok {
+		return
+	}
+	use := w.files[file]
+	switch {
+	case first.header.Command != smb2.Close:
+		use.exchanges++
+		x.file, x.usesFile = file, true
+	case use.exchanges == 0:
+		return
+	case use.close == nil:
+		use.close = &barrier{lifted: make(chan struct{})}
+		x.after = use.close
+	}
+	w.files[file] = use
 }
 
 func (b *barrier) await() {
@@ -50,16 +74,25 @@ func (b *barrier) await() {
 	}
 }
 
+// lift lets go whatever waits for the exchange.
 func (w *waits) lift(x *exchange) {
-	b := x.barrier
-	if b == nil {
+	if x.barrier == nil && !x.usesFile {
 		return
 	}
-	x.barrier = nil
-	close(b.lifted)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.barriers[b.tree] == b {
-		delete(w.barriers, b.tree)
+	if b := x.barrier; b != nil {
+		if close(b.lifted); w.barriers[b.tree] == b {
+			delete(w.barriers, b.tree)
+		}
 	}
+	if use := w.files[x.file]; x.usesFile && use.exchanges > 1 {
+		use.exchanges--
+		w.files[x.file] = use
+	} else if x.usesFile {
+		if delete(w.files, x.file); use.close != nil {
+			close(use.close.lifted)
+		}
+	}
+	x.barrier, x.usesFile = nil, false
 }

@@ -61,6 +61,7 @@ type conn struct {
 	// its credits never fills it; one that stops reading does, and is not heard.
 	load       *semaphore.Weighted
 	exchanges  sync.WaitGroup
+	unsealing  sync.WaitGroup // those that their workers have yet to admit
 	loggedIn   atomic.Bool
 	loginBytes int // reader only
 	loginTimer *time.Timer

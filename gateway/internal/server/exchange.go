@@ -29,8 +29,10 @@ type exchange struct {
 	requests   []request
 	chain      chain
 
-	after   *barrier // of an earlier request
-	barrier *barrier // set if later requests wait for this one
+	after    *barrier // of an earlier request
+	barrier  *barrier // set if later requests wait for this one
+	file     smb2.FileID
+	usesFile bool // a CLOSE of file waits for this one
 
 	out    frame
 	unsent []*request // whose responses are in out
@@ -72,13 +74,19 @@ func (c *conn) next() (ready *exchange, err error) {
 		if err := x.admit(); err != nil || len(x.requests) == 0 {
 			return nil, err
 		}
+		if x.requests[0].header.Command == smb2.Close {
+			c.unsealing.Wait() // one of them may be a WRITE to the file
+		}
+		c.waits.enter(x)
 		load = max(load, x.charge())
 	}
 	load = min(load, c.maxLoad())
 	if err := c.load.Acquire(c.ctx, load); err != nil {
 		return nil, err
 	}
-	x.load = load
+	if x.load = load; !x.admitted {
+		c.unsealing.Add(1)
+	}
 	return x, nil
 }
 
@@ -110,15 +118,16 @@ func (x *exchange) admit() error {
 		}
 		x.requests = append(x.requests, r)
 	}
-	c.waits.enter(x)
 	return nil
 }
 
 // admitLate is admit for a message that the reader knew only by its size.
 func (x *exchange) admitLate() error {
+	defer x.conn.unsealing.Done()
 	if err := x.admit(); err != nil {
 		return err
 	}
+	x.conn.waits.enter(x)
 	if more := x.charge() - x.load; more > 0 {
 		if !x.conn.load.TryAcquire(more) {
 			return x.conn.exceeded(LimitCredits)

@@ -9,13 +9,11 @@ import (
 // cleanPath returns a name that stays inside its share on any backend: no
 // component is empty, "." or "..", and nothing else can pass for a separator.
 func cleanPath(name string) (string, error) {
-	if strings.ContainsAny(name, "/\x00") {
-		return "", ntstatus.ObjectNameInvalid
-	}
 	path, stream, hasStream := strings.Cut(name, ":")
-	if strings.Contains(stream, `\`) {
+	if strings.ContainsRune(name, 0) || strings.ContainsAny(stream, `\/`) {
 		return "", ntstatus.ObjectNameInvalid
 	}
+	path = strings.ReplaceAll(path, "/", `\`) // as Samba does
 	var kept []string
 	for component := range strings.SplitSeq(path, `\`) {
 		switch component {

@@ -25,6 +25,7 @@ type waits struct {
 	mu               sync.Mutex
 	byID             map[smb2.MessageID]cancellable
 	barriers         map[smb2.TreeID]*barrier
+	files            map[smb2.FileID]fileUse
 	pending, watches int
 	abandoned        bool
 }
@@ -51,6 +52,7 @@ func (w *waits) enter(x *exchange) {
 	defer w.mu.Unlock()
 	if w.byID == nil {
 		w.byID, w.barriers = map[smb2.MessageID]cancellable{}, map[smb2.TreeID]*barrier{}
+		w.files = map[smb2.FileID]fileUse{}
 	}
 	for i := range x.requests {
 		if r := &x.requests[i]; mayWait(r.header.Command) {
