@@ -29,9 +29,10 @@ func expandKey(key []byte) []uint32 {
 	constants := [...]uint32{0x01, 0x02, 0x04, 0x08, 0x10, 0x20, 0x40, 0x80, 0x1B, 0x36}
 	for i := n; i < len(words); i++ {
 		word := words[i-1]
-		if i%n == 0 {
+		switch i % n {
+		case 0:
 			word = subWord(bits.RotateLeft32(word, -8)) ^ constants[i/n-1]
-		} else if i%n == 4 {
+		case 4:
 			word = subWord(word)
 		}
 		words[i] = words[i-n] ^ word
