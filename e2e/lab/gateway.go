@@ -45,9 +45,15 @@ var crash = regexp.MustCompile(`panic: |fatal error: |SIGSEGV|SIGABRT`)
 // StartGateway is NewGateway, and then runs it until the test ends.
 func (g *Guest) StartGateway(t testing.TB, yaml string) *Gateway {
 	t.Helper()
+	return g.StartGatewayUnder(t, "", yaml)
+}
+
+// StartGatewayUnder is StartGateway behind a command that executes it, such as prlimit.
+func (g *Guest) StartGatewayUnder(t testing.TB, wrapper, yaml string) *Gateway {
+	t.Helper()
 	gw := g.NewGateway(t, yaml)
 	g.Run(t, fmt.Sprintf(`mkdir -p /run/%[1]s/state
-		{ %s & echo $! >/run/%[1]s/pid; set +e; wait $!; echo $? >/out/%[1]s.status; } &>/out/%[1]s.log &`, gw.name, gw.Command("serve")))
+		{ %s & echo $! >/run/%[1]s/pid; set +e; wait $!; echo $? >/out/%[1]s.status; } &>/out/%[1]s.log &`, gw.name, wrapper+" "+gw.Command("serve")))
 	t.Cleanup(func() {
 		log := gw.Log()
 		if at := crash.FindStringIndex(log); at != nil {

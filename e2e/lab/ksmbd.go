@@ -6,14 +6,14 @@ import (
 )
 
 // StartKsmbd has the guest's kernel serve dir as the share "data" to root, with
-// Password, until the test ends. It takes TCP port 445, and for SMB Direct 445
+// Password, until the test ends. It takes TCP port 4446, and for SMB Direct 445
 // on rxe or 5445 on siw.
 func (g *Guest) StartKsmbd(t testing.TB, dir string) {
 	t.Helper()
 	g.Run(t, fmt.Sprintf(`PATH=$LAB/ksmbd-tools/usr/sbin:$PATH
 		modprobe ksmbd
 		mkdir -p /etc/ksmbd %[1]s
-		printf '[global]\nserver multi channel support = yes\n[data]\npath = %[1]s\nread only = no\n' >/etc/ksmbd/ksmbd.conf
+		printf '[global]\ntcp port = 4446\nserver multi channel support = yes\n[data]\npath = %[1]s\nread only = no\n' >/etc/ksmbd/ksmbd.conf
 		ksmbd.adduser -a root -p %[2]s
 		ksmbd.mountd &>/dev/null
 		until [[ $(rdma resource show cm_id) = *LISTEN*ksmbd* ]]; do sleep 0.2; done`, dir, Password))

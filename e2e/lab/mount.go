@@ -44,12 +44,23 @@ var serial atomic.Int32
 // test ends. It fails unless the kernel confirms that the connection is RDMA.
 func (g *Guest) Mount(t testing.TB, server, share, options string) *Mount {
 	t.Helper()
+	m, err := g.TryMount(t, server, share, options)
+	harness.Must(t, err)
+	return m
+}
+
+// TryMount is Mount for a server that may refuse.
+func (g *Guest) TryMount(t testing.TB, server, share, options string) (*Mount, error) {
+	t.Helper()
 	m := &Mount{Path: fmt.Sprintf("/run/mount%d", serial.Add(1)), guest: g}
-	g.Run(t, fmt.Sprintf(`mkdir %[1]s
+	output, err := g.Try(fmt.Sprintf(`mkdir %[1]s
 		mount -t cifs //%s/%s %[1]s -o rdma,nosharesock,user=%[4]s,pass=%s,%s
 		grep SMBDirect /proc/fs/cifs/DebugData`, m.Path, server, share, User, Password, options))
+	if err != nil {
+		return nil, fmt.Errorf("mounting with %s: %w\n%s", options, err, output)
+	}
 	g.cleanup(t, fmt.Sprintf("if grep -q ' %s ' /proc/mounts; then timeout -s KILL 60 umount %[1]s; fi", m.Path))
-	return m
+	return m, nil
 }
 
 // Unmount ends the mount before the test does.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"time"
 
 	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
 	"github.com/smbdgw/smbdgw/plugins/transport"
@@ -14,6 +15,8 @@ import (
 
 // negotiateBuffer is the least receive that MS-SMBD 3.1.7.2 wants posted.
 const negotiateBuffer = 512
+
+const refusalLinger = 2 * time.Second
 
 // Accept answers a connection request and negotiates. If it fails, it has closed the request.
 func Accept(ctx context.Context, request rdma.Request, options Options) (*Conn, error) {
@@ -119,10 +122,12 @@ func (h *handshake) await() ([]byte, error) {
 	return h.buffers.at(0)[:min(done[0].Length, negotiateBuffer)], nil
 }
 
-// refuse tells the peer why before it is disconnected (MS-SMBD 3.1.5.3).
+// refuse tells the peer why (MS-SMBD 3.1.5.3), and gives it a moment to hang up
+// first. Linux 6.12 waits for good for a disconnect that has come before its own.
 func (h *handshake) refuse(status uint32, cause error) error {
-	if h.send(response{status: status}.append, true) == nil {
-		_, _ = h.await() // the cause matters more than whether the peer heard it
+	defer time.AfterFunc(refusalLinger, func() { _ = h.domain.qp.Close() }).Stop()
+	for err := h.send(response{status: status}.append, true); err == nil; {
+		_, err = h.await() // the cause matters more than whether the peer heard it
 	}
 	return cause
 }
