@@ -122,8 +122,9 @@ func (g *Gateway) startParts(ctx context.Context, c *config.Config) error {
 		g.server.ServeDirect(conn)
 	}
 	g.trail, g.metrics = audit.New(g.log), metrics.New(g.observe)
+	options.Log = g.metrics.CountingPanics(g.log)
 	g.supervisor = supervisor.New(options)
-	g.backends = backends.New(backendOptions(g.log, g.supervisor, g.accounts))
+	g.backends = backends.New(backendOptions(options.Log, g.supervisor, g.accounts))
 
 	err := g.apply(ctx, c)
 	close(settled)

@@ -110,6 +110,18 @@ func TestGuestSessionIsRefused(t *testing.T) {
 
 // FuzzReplies puts any bytes in the place of one reply of a conversation, under
 // a good signature or seal. The client must neither panic nor hang.
+type panicky struct{ net.Conn }
+
+func (panicky) Read([]byte) (int, error)    { panic("a bug") }
+func (panicky) Write(p []byte) (int, error) { return len(p), nil }
+
+func TestAPanicEndsOnlyTheConnection(t *testing.T) {
+	near, _ := net.Pipe()
+	if _, err := smbclient.OverSocket(ctx, panicky{near}, "filer", smbclient.Options{}); !errors.Is(err, smbclient.ErrPanic) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func FuzzReplies(f *testing.F) {
 	dialects := []smb2.Dialect{smb2.Dialect311, smb2.Dialect302, smb2.Dialect202}
 	for mode := range uint8(len(dialects) * 3) {
@@ -125,9 +137,9 @@ func FuzzReplies(f *testing.F) {
 	notice := smb2.Header{Command: smb2.OplockBreak, Flags: smb2.FlagResponse, MessageID: smb2.Unsolicited}
 	f.Add(uint8(0), uint8(5), new(smb2.LeaseBreak).Append(notice.Append(nil)))
 	f.Add(uint8(0), uint8(5), new(smb2.OplockChange).Append(notice.Append(nil)))
-	f.Fuzz(func(_ *testing.T, mode, step uint8, reply []byte) {
+	f.Fuzz(func(t *testing.T, mode, step uint8, reply []byte) {
 		var count uint8
-		_ = converse(&smbtest.Server{Dialect: dialects[int(mode/3)%len(dialects)], Script: func(x *smbtest.Exchange) {
+		err := converse(&smbtest.Server{Dialect: dialects[int(mode/3)%len(dialects)], Script: func(x *smbtest.Exchange) {
 			if count++; count-1 != step {
 				return
 			}
@@ -136,5 +148,8 @@ func FuzzReplies(f *testing.F) {
 			x.HangUp = h.Decode(reply) != nil || h.MessageID != x.Request.MessageID || h.Status == ntstatus.Pending
 			x.Edit = func([]byte) []byte { return bytes.Clone(reply) }
 		}}, smbclient.Protection(mode%3))
+		if errors.Is(err, smbclient.ErrPanic) {
+			t.Fatal(err)
+		}
 	})
 }

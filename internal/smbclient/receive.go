@@ -2,25 +2,19 @@ package smbclient
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
+	"runtime/debug"
 
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/payload"
 	"github.com/smbdgw/smbdgw/internal/protect"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 )
 
 // read is the connection's reader, and the only goroutine that completes calls.
 func (c *Conn) read() {
-	for {
-		frame, err := c.carrier.receive(c)
-		if frame != nil {
-			err = c.dispatch(frame.B)
-			frame.Release()
-		}
-		if err != nil {
-			_ = c.fail(err)
-			break
-		}
-	}
+	_ = c.fail(c.receiveAll())
 	c.mu.Lock()
 	for id, call := range c.pending {
 		delete(c.pending, id)
@@ -34,6 +28,25 @@ func (c *Conn) read() {
 		s.dropChannel(c)
 	}
 	close(c.done)
+}
+
+// ErrPanic ends a connection whose reader has met a bug.
+var ErrPanic = errors.New("panic while reading replies")
+
+func (c *Conn) receiveAll() (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v\n%s", ErrPanic, cause, debug.Stack())
+		}
+	}()
+	for err == nil {
+		var frame *payload.Buffer
+		if frame, err = c.carrier.receive(c); frame != nil {
+			err = c.dispatch(frame.B)
+			frame.Release()
+		}
+	}
+	return err
 }
 
 // dispatch opens a frame and hands each of its messages to its call.

@@ -36,7 +36,9 @@ func (s *session) keep() {
 			s.publish(nil, errIdle)
 			return
 		}
-		if f.ctx.Err() == nil {
+		if errors.Is(l.Err(), smbclient.ErrPanic) {
+			s.log.Error("panic on a filer's connection", "address", l.address, "panic", l.Err())
+		} else if f.ctx.Err() == nil {
 			s.log.Warn("filer lost; holding requests", "address", l.address, "error", l.Err())
 		}
 		l, err = s.reconnect(l)
