@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -61,8 +62,21 @@ func StartFilerWith(t testing.TB, opts FilerOptions) *Filer {
 		t: t, home: home, users: opts.Users,
 	}
 	Must(t, os.WriteFile(filepath.Join(home, "extra.conf"), []byte(opts.Conf+"\n"), 0o644))
+	t.Cleanup(f.stopRPCHelpers)
 	f.Start()
 	return f
+}
+
+// stopRPCHelpers ends the daemon that Samba detaches when a client first opens a pipe.
+func (f *Filer) stopRPCHelpers() {
+	text, _ := os.ReadFile(filepath.Join(f.home, "state", "samba-dcerpcd.pid"))
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	if err == nil && strings.Contains(string(command), f.Conf) {
+		for _, member := range Family(pid) {
+			_ = syscall.Kill(member, syscall.SIGKILL)
+		}
+	}
 }
 
 // Start starts a stopped filer again, with the same address and files.

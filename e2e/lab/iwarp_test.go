@@ -9,6 +9,7 @@ import (
 )
 
 func TestIWARP(t *testing.T) {
+	t.Parallel()
 	if !lab.Enter(t) {
 		return
 	}

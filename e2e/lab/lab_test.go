@@ -65,6 +65,7 @@ func (b bench) inGuest(yaml string) site {
 }
 
 func TestRoCE(t *testing.T) {
+	t.Parallel()
 	if !lab.Enter(t) {
 		return
 	}

@@ -32,7 +32,7 @@ func compareWithKsmbd(t *testing.T, driver lab.Driver, transport, port string) {
 	starts := []func(){
 		func() {
 			g.StartKsmbd(t, "/dev/shm/ksmbd")
-			peer = g.Mount(t, lab.GuestIP, "data", options+",user=root")
+			peer = g.Mount(t, lab.GuestIP, "data", options)
 		},
 		func() {
 			g.Run(t, "mkdir /dev/shm/ours")
