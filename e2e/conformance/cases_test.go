@@ -30,16 +30,19 @@ func readLines(t *testing.T, name string) (lines []string) {
 
 func thorough() bool { return *only != "" || os.Getenv("SMBDGW_CONFORMANCE") == "all" }
 
-// chosenCases leaves out the slow cases unless asked for all. The slow ones
-// come first, so that their waits overlap the rest.
-func chosenCases(t *testing.T) []string {
+// chosenCases leaves out, unless asked for all, the slow cases and those that
+// the filer cannot be relied on for. They come first, so that their waits overlap the rest.
+func chosenCases(t *testing.T, forwarded bool) []string {
 	t.Helper()
-	slow, pattern := readLines(t, "slow.txt"), regexp.MustCompile(*only)
+	rare, pattern := readLines(t, "slow.txt"), regexp.MustCompile(*only)
+	if forwarded {
+		rare = append(rare, readLines(t, "racy-on-samba.txt")...)
+	}
 	var first, then []string
 	for _, name := range readLines(t, *casesFile) {
 		switch {
 		case !pattern.MatchString(name):
-		case !slices.Contains(slow, name):
+		case !slices.Contains(rare, name):
 			then = append(then, name)
 		case thorough():
 			first = append(first, name)

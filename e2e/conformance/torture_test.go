@@ -39,7 +39,7 @@ func TestTorture(t *testing.T) {
 			continue
 		}
 		t.Run(target.name, func(t *testing.T) {
-			runCases(t, startLanes(t, *laneCount, target.forwarded, target.direct), chosenCases(t))
+			runCases(t, startLanes(t, *laneCount, target.forwarded, target.direct), chosenCases(t, target.forwarded))
 		})
 	}
 }
