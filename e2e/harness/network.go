@@ -45,7 +45,8 @@ func PrivateNetwork(t *testing.T) bool {
 	report := "in a private network:\n| " + strings.ReplaceAll(out.String(), "\n", "\n| ")
 	switch {
 	case inner.err != nil:
-		t.Errorf("%v %s", inner.err, report)
+		t.Errorf("%v %s", inner.err, lastFailure(out.String()))
+		t.Log(report)
 	case strings.Contains(report, "--- SKIP"):
 		t.Skip(report)
 	case !strings.Contains(report, "--- PASS: "+t.Name()+" "):
@@ -54,4 +55,27 @@ func PrivateNetwork(t *testing.T) bool {
 		t.Log(report)
 	}
 	return false
+}
+
+var (
+	failedTest = regexp.MustCompile(`(?m)^\s*--- FAIL: (\S+)`)
+	testTurn   = regexp.MustCompile(`^=== \w+ +(\S*)`)
+)
+
+// lastFailure picks, from the output of go test -v, the start of what the last
+// failed test said. Subtests are listed after their parents.
+func lastFailure(output string) string {
+	failed := failedTest.FindAllStringSubmatch(output, -1)
+	if failed == nil {
+		return "before any test had failed"
+	}
+	name, speaker, said := failed[len(failed)-1][1], "", ""
+	for line := range strings.Lines(output) {
+		if turn := testTurn.FindStringSubmatch(line); turn != nil {
+			speaker = turn[1]
+		} else if speaker == name && len(said) < 2<<10 && !failedTest.MatchString(line) {
+			said += line
+		}
+	}
+	return "in " + name + ":\n" + said
 }

@@ -1,5 +1,6 @@
 // Command summary runs go test and prints what it would print without -v,
-// followed by the tests that were skipped and their reasons.
+// followed by the tests that were skipped and their reasons, and once more the
+// first words of each failure, which long logs would bury.
 //
 //	summary [-strict] -- ARGUMENTS OF GO TEST
 package main
@@ -47,15 +48,22 @@ type event struct{ Action, Package, Test, Output string }
 
 type test struct{ pkg, name string }
 
+func (t test) String() string {
+	return strings.TrimPrefix(t.pkg, "github.com/smbdgw/smbdgw/") + " " + t.name
+}
+
+const causeLines = 8
+
 type report struct {
 	out     io.Writer
 	running map[test][]string   // the output of tests that have not ended
 	skipped map[string][]string // tests by reason
 	ended   map[string]int      // tests by action
+	causes  []string            // the start of each failed test's output
 }
 
 func summarize(events io.Reader, out io.Writer, strict bool) error {
-	r := report{out, map[test][]string{}, map[string][]string{}, map[string]int{}}
+	r := report{out, map[test][]string{}, map[string][]string{}, map[string]int{}, nil}
 	lines := bufio.NewReader(events)
 	for {
 		line, err := lines.ReadBytes('\n')
@@ -71,6 +79,7 @@ func summarize(events io.Reader, out io.Writer, strict bool) error {
 	for _, reason := range slices.Sorted(maps.Keys(r.skipped)) {
 		fmt.Fprintf(out, "\nSkipped: %s\n    %s\n", reason, strings.Join(r.skipped[reason], "\n    "))
 	}
+	fmt.Fprint(out, strings.Join(r.causes, ""))
 	fmt.Fprintf(out, "\n%d passed, %d failed, %d skipped\n", r.ended["pass"], r.ended["fail"], r.ended["skip"])
 	if strict && len(r.skipped) > 0 {
 		return errors.New("a skipped test counts as a failure")
@@ -110,11 +119,13 @@ func (r *report) end(id test, action string) {
 	switch action {
 	case "fail":
 		fmt.Fprint(r.out, strings.Join(output, ""))
+		r.causes = append(r.causes, "\nFailed: "+id.String()+"\n")
+		r.causes = append(r.causes, output[:min(len(output), causeLines)]...)
 	case "skip":
 		reason := "no reason given"
 		if len(output) > 0 {
 			reason = strings.TrimSpace(position.ReplaceAllString(output[len(output)-1], ""))
 		}
-		r.skipped[reason] = append(r.skipped[reason], strings.TrimPrefix(id.pkg, "github.com/smbdgw/smbdgw/")+" "+id.name)
+		r.skipped[reason] = append(r.skipped[reason], id.String())
 	}
 }

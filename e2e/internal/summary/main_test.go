@@ -18,7 +18,7 @@ func TestSummarize(t *testing.T) {
 {"Action":"fail","Package":"p"}
 `
 	const want = "wrong\nFAIL\tp\t1s\n--- UNFINISHED: TestHang\nstacks\n" +
-		"\nSkipped: needs root\n    p TestRoot\n\n1 passed, 1 failed, 1 skipped\n"
+		"\nSkipped: needs root\n    p TestRoot\n\nFailed: p TestBad\nwrong\n\n1 passed, 1 failed, 1 skipped\n"
 	for _, strict := range []bool{false, true} {
 		var out strings.Builder
 		err := summarize(strings.NewReader(events), &out, strict)
