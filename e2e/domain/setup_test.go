@@ -57,6 +57,8 @@ func check(t *testing.T, err error) {
 func startDomain(t *testing.T) *domain {
 	d := &domain{dir: harness.Dir(t), sids: map[string]string{}}
 	d.keytab, d.data = d.path("gateway.keytab"), d.path("data")
+	// A mount on the machine's own /etc/passwd would fall off when another test adds a user.
+	harness.Shield(t, "/etc")
 	d.cover(t, "/etc/hosts", fmt.Sprintf("%s %s localhost\n%s %s\n%s %s\n", gatewayIP, gatewayHost, dcIP, dcHost, filerIP, filerHost))
 	d.cover(t, "/etc/resolv.conf", "nameserver "+dcIP+"\n")
 	d.config = d.write(t, "krb5.conf", `[libdefaults]

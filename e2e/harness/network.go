@@ -57,6 +57,16 @@ func PrivateNetwork(t *testing.T) bool {
 	return false
 }
 
+// Shield lays a private, writable layer over a directory. It needs PrivateNetwork.
+func Shield(t testing.TB, dir string) {
+	t.Helper()
+	layer := Dir(t)
+	Must(t, syscall.Mount("tmpfs", layer, "tmpfs", 0, ""))
+	Run(t, "mkdir", layer+"/upper", layer+"/work")
+	Must(t, syscall.Mount("overlay", dir, "overlay", 0, "lowerdir="+dir+",upperdir="+layer+"/upper,workdir="+layer+"/work"))
+	Must(t, syscall.Unmount(layer, syscall.MNT_DETACH)) // the overlay keeps it
+}
+
 var (
 	failedTest = regexp.MustCompile(`(?m)^\s*--- FAIL: (\S+)`)
 	testTurn   = regexp.MustCompile(`^=== \w+ +(\S*)`)

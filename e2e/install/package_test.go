@@ -90,8 +90,6 @@ func shieldSystem(t *testing.T) {
 		if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
 			continue // /lib may be a link into /usr
 		}
-		layer := "/run/shield" + dir
-		harness.Run(t, "mkdir", "-p", layer+"/upper", layer+"/work")
-		harness.Run(t, "mount", "-t", "overlay", "-o", fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work", dir, layer), "overlay", dir)
+		harness.Shield(t, dir)
 	}
 }

@@ -65,7 +65,8 @@ func checkCapture(t *testing.T, file string) {
 		}
 		return string(out)
 	}
-	const malformed = "(_ws.malformed || _ws.expert.severity == error)"
+	// The closing datagram comes from a random port, which may be some protocol's own.
+	const malformed = "tcp && (_ws.malformed || _ws.expert.severity == error)"
 	for what, args := range map[string][]string{
 		// Linux slips empty messages between its fragments, which derails Wireshark's
 		// reassembly. So what Linux sends is judged only up to SMB Direct.
