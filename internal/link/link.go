@@ -85,6 +85,8 @@ type Direct interface {
 	// message behind it. It takes over the loan, also when it fails.
 	WriteThenSend(b Buffer, size int, remote []Descriptor, message []byte, invalidate Invalidate) error
 
+	Batcher
+
 	// Expose opens b to the peer until Revoke. Only a dialler uses the two.
 	Expose(b Buffer, access Access) (Descriptor, error)
 	// Revoke returns once the peer can no longer reach the buffer. If it
@@ -95,6 +97,23 @@ type Direct interface {
 	// and wakes every call that waits.
 	Close() error
 }
+
+// Batcher lets the goroutine that calls Receive, and no other, answer a run of
+// messages itself and wake the plugin once for all of them.
+type Batcher interface {
+	// Ready reports whether there is room for a Queue of up to ShortMessage
+	// bytes. It can then wait only if other senders fill that room first.
+	Ready() bool
+	// TryBorrow is Borrow, but returns nil rather than wait.
+	TryBorrow(size int) Buffer
+	// Queue is WriteThenSend, or Send if b is nil. It may leave the plugin
+	// asleep until Flush, or until Receive has to wait.
+	Queue(b Buffer, size int, remote []Descriptor, message []byte, invalidate Invalidate) error
+	Flush()
+}
+
+// ShortMessage is the size for which Batcher.Ready speaks.
+const ShortMessage = 32 << 10
 
 // Dialer opens SMB Direct connections through one transport.
 type Dialer interface {

@@ -73,13 +73,10 @@ func (a *arena) borrow(ctx context.Context, size int) (*loan, error) {
 	if size < 0 || size > maxLoan {
 		return nil, fmt.Errorf("cannot lend %d bytes: the limit is %d", size, maxLoan)
 	}
-	a.mu.Lock()
-	if a.waiters == 0 {
-		if l := a.lend(size); l != nil {
-			a.mu.Unlock()
-			return l, nil
-		}
+	if l := a.tryBorrow(size); l != nil {
+		return l, nil
 	}
+	a.mu.Lock()
 	a.waiters++
 	a.mu.Unlock()
 	defer func() {
@@ -97,6 +94,16 @@ func (a *arena) borrow(ctx context.Context, size int) (*loan, error) {
 	case <-a.ctx.Done():
 		return nil, context.Cause(a.ctx)
 	}
+}
+
+// tryBorrow returns nil if the caller would have to wait, or to jump the queue.
+func (a *arena) tryBorrow(size int) *loan {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.waiters > 0 {
+		return nil
+	}
+	return a.lend(size)
 }
 
 func (a *arena) lend(size int) *loan {

@@ -42,6 +42,7 @@ type conn struct {
 		mu       sync.Mutex
 		ring     shm.Reader
 		sleeper  *shm.Sleeper
+		queued   int // submissions for which the program has not been woken; the receiver's own
 		messages atomic.Uint64
 		bytes    atomic.Uint64
 	}
@@ -180,6 +181,7 @@ func (c *conn) receive(b []byte, last bool) error {
 		if ended {
 			break
 		}
+		c.wakeForQueued()
 	}
 	<-c.ctx.Done() // Close sets closed just before
 	return c.err()

@@ -55,11 +55,15 @@ func signal(c chan<- struct{}) {
 }
 
 func (c *conn) Send(message []byte, invalidate link.Invalidate) error {
+	return c.send(message, invalidate, wakeNow)
+}
+
+func (c *conn) send(message []byte, invalidate link.Invalidate, when waking) error {
 	s, err := c.submission(message, invalidate)
 	if err != nil {
 		return err
 	}
-	return c.submit(s, nil, message)
+	return c.submit(s, nil, message, when)
 }
 
 func (c *conn) submission(message []byte, invalidate link.Invalidate) (pluginwire.Submission, error) {
@@ -82,7 +86,7 @@ func (c *conn) Read(b link.Buffer, size int, remote []link.Descriptor) error {
 	if err := c.prepare(&s, l, size, remote); err != nil {
 		return err
 	}
-	_ = c.submit(s, remote, nil) // if it fails, the reaper stops
+	_ = c.submit(s, remote, nil, wakeNow) // if it fails, the reaper stops
 	select {
 	case <-l.done:
 		return nil
@@ -93,6 +97,10 @@ func (c *conn) Read(b link.Buffer, size int, remote []link.Descriptor) error {
 }
 
 func (c *conn) WriteThenSend(b link.Buffer, size int, remote []link.Descriptor, message []byte, invalidate link.Invalidate) error {
+	return c.writeThenSend(b, size, remote, message, invalidate, wakeNow)
+}
+
+func (c *conn) writeThenSend(b link.Buffer, size int, remote []link.Descriptor, message []byte, invalidate link.Invalidate, when waking) error {
 	l, err := c.own(b, size)
 	if err != nil {
 		b.Release()
@@ -109,7 +117,7 @@ func (c *conn) WriteThenSend(b link.Buffer, size int, remote []link.Descriptor, 
 	if err != nil {
 		return err
 	}
-	err = c.submit(s, remote, message)
+	err = c.submit(s, remote, message, when)
 	if err != nil && size > 0 && c.transfers.pending[s.Ticket].CompareAndSwap(l, nil) {
 		l.Release() // the reaper has not seen it
 	}
@@ -145,7 +153,7 @@ func (c *conn) prepare(s *pluginwire.Submission, l *loan, size int, remote []lin
 }
 
 // submit writes one submission. If it fails, the connection has ended.
-func (c *conn) submit(s pluginwire.Submission, remote []link.Descriptor, message []byte) error {
+func (c *conn) submit(s pluginwire.Submission, remote []link.Descriptor, message []byte, when waking) error {
 	out := &c.out
 	out.mu.Lock()
 	defer out.mu.Unlock()
@@ -173,7 +181,9 @@ func (c *conn) submit(s pluginwire.Submission, remote []link.Descriptor, message
 	if s.Local.Length > 0 {
 		c.placed.Add(uint64(s.Local.Length))
 	}
-	out.ring.Publish()
+	if out.ring.Show(); when == wakeNow {
+		out.ring.Wake()
+	}
 	return nil
 }
 

@@ -44,9 +44,8 @@ func NewRing(head, data []byte) Ring {
 
 func (r Ring) index(position uint32) int { return int(position) & (len(r.data) - 1) }
 
-// publish stores a position, and rings if the other end waits for that.
-func publish(to *word, position uint32, waits *word, bell Bell) {
-	to.Store(position)
+// wake rings if the other end waits for the position that has just been stored.
+func wake(waits *word, bell Bell) {
 	if waits.Load() != 0 && waits.Swap(0) != 0 {
 		bell.Ring()
 	}
@@ -82,10 +81,17 @@ func (w *Writer) Write(p []byte) (int, error) {
 	return len(p), err
 }
 
-// Publish shows the reader what has been written.
+// Publish is Show and Wake.
 func (w *Writer) Publish() {
-	publish(&w.ring.header.written, w.position, &w.ring.header.readerWaits, w.reader)
+	w.Show()
+	w.Wake()
 }
+
+// Show lets a reader that is awake see what has been written.
+func (w *Writer) Show() { w.ring.header.written.Store(w.position) }
+
+// Wake wakes a reader that sleeps. It may run beside the other methods.
+func (w *Writer) Wake() { wake(&w.ring.header.readerWaits, w.reader) }
 
 // Arm asks to be woken when the reader moves. It returns false if there is no
 // need to wait for room for size bytes.
@@ -137,7 +143,8 @@ func (r *Reader) Read(p []byte) (int, error) {
 
 // Publish gives the writer the room of what has been read.
 func (r *Reader) Publish() {
-	publish(&r.ring.header.read, r.position, &r.ring.header.writerWaits, r.writer)
+	r.ring.header.read.Store(r.position)
+	wake(&r.ring.header.writerWaits, r.writer)
 }
 
 // Arm asks to be woken when the writer moves. It returns false if there is no

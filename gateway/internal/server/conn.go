@@ -64,6 +64,8 @@ type conn struct {
 	unsealing  sync.WaitGroup // those that their workers have yet to admit
 	loggedIn   atomic.Bool
 	loginBytes int // reader only
+	misses     int // reader only: grows with each READ in a row that could not be hurried
+	unhurried  int // reader only: READs to go before it tries again
 	loginTimer *time.Timer
 	solo       solo
 	warnedSize atomic.Bool
@@ -118,10 +120,16 @@ func (c *conn) lead() {
 func (c *conn) read() (relieved bool) {
 	defer c.containPanic()
 	for c.ctx.Err() == nil {
-		switch x, err := c.next(); {
-		case err != nil:
+		x, err := c.next()
+		if err != nil {
 			c.cancel(err)
-		case x == nil, x.hurry():
+		}
+		if x != nil && x.hurry() {
+			continue
+		}
+		c.sendBatch()
+		switch {
+		case x == nil:
 		case !c.solo.arrive(x):
 			c.server.workers.start(x)
 		case !c.runSolo(x):
@@ -129,6 +137,13 @@ func (c *conn) read() (relieved bool) {
 		}
 	}
 	return false
+}
+
+// sendBatch comes before whatever may keep the reader from its next message.
+func (c *conn) sendBatch() {
+	if err := c.transport.sendBatch(); err != nil {
+		c.cancel(err)
+	}
 }
 
 // allow decides, before anything is allocated, whether a message of this size may come.

@@ -81,8 +81,11 @@ func (c *conn) next() (ready *exchange, err error) {
 		load = max(load, x.charge())
 	}
 	load = min(load, c.maxLoad())
-	if err := c.load.Acquire(c.ctx, load); err != nil {
-		return nil, err
+	if !c.load.TryAcquire(load) {
+		c.sendBatch()
+		if err := c.load.Acquire(c.ctx, load); err != nil {
+			return nil, err
+		}
 	}
 	if x.load = load; !x.admitted {
 		c.unsealing.Add(1)

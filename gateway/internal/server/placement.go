@@ -43,10 +43,20 @@ func (r *request) preparePlacement(channel smb2.Channel, info []byte, size uint3
 }
 
 func (r *request) borrow(size uint32) (link.Buffer, error) {
-	if err := r.takeQuota(); err != nil {
-		return nil, err
+	if r.hurried {
+		if buffer := r.conn.direct.TryBorrow(int(size)); buffer != nil {
+			return buffer, nil
+		}
+		return nil, errNotCached
 	}
-	return r.conn.direct.Borrow(r.conn.ctx, int(size))
+	if err := r.takeQuota(); err != nil {
+		return nil, r.placementFailed(err)
+	}
+	buffer, err := r.conn.direct.Borrow(r.conn.ctx, int(size))
+	if err != nil {
+		return nil, r.placementFailed(err)
+	}
+	return buffer, nil
 }
 
 // placementFailed ends the connection, so that the client sends the request again.

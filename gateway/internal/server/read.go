@@ -93,7 +93,7 @@ func (r *request) readPlaced(m *smb2.ReadRequest) error {
 	}
 	buffer, err := r.borrow(m.Length)
 	if err != nil {
-		return r.placementFailed(err)
+		return err
 	}
 	r.out.placed = buffer // from here on the frame gives it back
 

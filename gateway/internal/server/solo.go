@@ -47,9 +47,6 @@ func (x *exchange) answered() {
 
 // runSolo reports whether this goroutine is still the connection's reader afterwards.
 func (c *conn) runSolo(x *exchange) bool {
-	if err := c.transport.sendBatch(); err != nil {
-		c.cancel(err)
-	}
 	c.solo.turns++
 	turn := c.solo.turns
 	x.turn = turn

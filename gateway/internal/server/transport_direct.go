@@ -33,14 +33,20 @@ func (m *messages) receive() (*payload.Buffer, error) {
 }
 
 func (m *messages) send(f *frame) error {
-	message := f.buffer[f.start:]
-	if placed := f.placed; placed != nil {
-		f.placed = nil
-		return m.conn.direct.WriteThenSend(placed, f.placedSize, f.remote, message, f.invalidate)
+	direct, message, placed := m.conn.direct, f.buffer[f.start:], f.placed
+	f.placed = nil // the loan goes with the call
+	switch {
+	case f.batched:
+		return direct.Queue(placed, f.placedSize, f.remote, message, f.invalidate)
+	case placed != nil:
+		return direct.WriteThenSend(placed, f.placedSize, f.remote, message, f.invalidate)
 	}
-	return m.conn.direct.Send(message, f.invalidate)
+	return direct.Send(message, f.invalidate)
 }
 
-func (m *messages) sendBatch() error { return nil }
+func (m *messages) sendBatch() error {
+	m.conn.direct.Flush()
+	return nil
+}
 
 func (m *messages) close() error { return m.conn.direct.Close() }

@@ -66,7 +66,7 @@ func (r *request) prepareFetch(m *smb2.WriteRequest, transform *smb2.RDMATransfo
 func (r *request) writePlaced(m *smb2.WriteRequest, transform *smb2.RDMATransform) error {
 	buffer, err := r.borrow(m.Placed)
 	if err != nil {
-		return r.placementFailed(err)
+		return err
 	}
 	defer buffer.Release()
 	if err := r.conn.direct.Read(buffer, int(m.Placed), r.out.remote); err != nil {

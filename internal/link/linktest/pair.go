@@ -139,6 +139,23 @@ func (e *End) WriteThenSend(b link.Buffer, size int, remote []link.Descriptor, m
 	return e.Send(message, invalidate)
 }
 
+// Ready implements link.Batcher.
+func (e *End) Ready() bool { return true }
+
+// TryBorrow implements link.Batcher.
+func (e *End) TryBorrow(size int) link.Buffer { return e.get(size) }
+
+// Queue implements link.Batcher.
+func (e *End) Queue(b link.Buffer, size int, remote []link.Descriptor, message []byte, invalidate link.Invalidate) error {
+	if b == nil {
+		return e.Send(message, invalidate)
+	}
+	return e.WriteThenSend(b, size, remote, message, invalidate)
+}
+
+// Flush implements link.Batcher.
+func (e *End) Flush() {}
+
 func (e *End) transfer(local []byte, remote []link.Descriptor, write bool) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()

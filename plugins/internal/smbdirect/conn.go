@@ -11,8 +11,12 @@ import (
 	"github.com/smbdgw/smbdgw/plugins/transport"
 )
 
-// closeGrace is how long Close tries to send what is queued.
-const closeGrace = time.Second
+const (
+	// closeGrace is how long Close tries to send what is queued.
+	closeGrace = time.Second
+	// settleTime is how long unsignaled work waits for later work to cover it, at the least.
+	settleTime = 50 * time.Millisecond
+)
 
 // state is where a connection is in its life:
 //
@@ -49,6 +53,9 @@ type Conn struct {
 	timer           *time.Timer
 	looked          time.Time
 	dozing          bool
+
+	settler  *time.Timer
+	settleAt uint64 // while it runs, the number of the request after the first unsignaled one
 }
 
 var _ transport.Conn = (*Conn)(nil)
@@ -65,6 +72,7 @@ func (c *Conn) Start(host transport.Host) {
 	}
 	c.state, c.host, c.looked = running, host, time.Now()
 	c.timer = time.AfterFunc(c.options.ProbeTimeout, c.look)
+	c.settler = time.AfterFunc(settleTime, c.settle)
 	c.loop.Go(c.run)
 	c.turn() // a dialler owes the server its first credits
 }
@@ -167,7 +175,21 @@ func (c *Conn) turn() {
 	c.count(c.credits)
 	if c.sender.idle() {
 		c.signalFlushed()
+	} else if c.sender.unsignaled > 0 && c.settleAt == 0 {
+		c.settleAt = c.sender.signaled() + 1
+		c.settler.Reset(settleTime)
 	}
+}
+
+// settle runs on its timer, and ends the wait of work that no later work has covered.
+func (c *Conn) settle() {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.sender.signaled() < c.settleAt {
+		c.sender.settle()
+	}
+	c.settleAt = 0
+	c.turn()
 }
 
 // post hands over receives first: the sends grant them.
@@ -240,6 +262,7 @@ func (c *Conn) stop() {
 	c.state = ended
 	if c.timer != nil {
 		c.timer.Stop()
+		c.settler.Stop()
 	}
 	c.count(credits{})
 	c.signalFlushed()
@@ -252,8 +275,16 @@ func (c *Conn) signalFlushed() {
 	}
 }
 
+func (c *Conn) settleNow() {
+	c.mu.Lock()
+	defer c.unlock()
+	c.sender.settle()
+	c.turn()
+}
+
 // Close implements transport.Conn.
 func (c *Conn) Close() error {
+	c.settleNow()
 	c.mu.Lock()
 	if c.state == running && !c.sender.idle() {
 		flushed := make(chan struct{})

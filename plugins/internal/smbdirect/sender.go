@@ -11,6 +11,9 @@ import (
 //
 // Work requests are numbered as they are made. A number is the request's ID and
 // picks its slot, and one completion retires every request up to its own.
+//
+// A completion wakes this process and then the gateway. So on a card a little
+// work that nobody waits for goes unsignaled, until later work or settle covers it.
 type sender struct {
 	credits  *credits
 	counters *Counters
@@ -27,9 +30,18 @@ type sender struct {
 	readsInFlight   int
 	stall           stall
 
+	unsignaled, unsignaledBytes int  // of the requests since the last signaled one
+	settling                    bool // a signaled request is due
+
 	requests []rdma.SendRequest // for the caller to post
 	done     []transport.OpID   // for the caller to report
 }
+
+// Bounds on the work that stays unsignaled when a turn ends.
+const (
+	maxUnsignaled      = 32
+	maxUnsignaledBytes = 64 << 10
+)
 
 // job is an operation, cut down to the part that has no work request yet.
 type job struct {
@@ -85,13 +97,29 @@ func (s *sender) plan() {
 		}
 	}
 	// Never between two fragments: a literal reader of MS-SMBD 3.1.5.8 would disconnect.
-	if s.messages.Len() == 0 && s.credits.wantsEmpty() && s.credits.canSend() && s.hasRoom() {
+	due := s.credits.wantsEmpty() || s.settling && len(s.requests) == 0
+	if due && s.messages.Len() == 0 && s.credits.canSend() && s.hasRoom() {
 		s.add(s.send(s.credits.spend(), nil), flight{})
+		s.settling = true
 	}
-	if n := len(s.requests); n > 0 {
-		s.requests[n-1].Signaled = true
+	if n := len(s.requests); n > 0 && !s.mayStayUnsignaled() {
+		s.signal(&s.requests[n-1])
 	}
 	s.countStall()
+}
+
+// mayStayUnsignaled keeps back the credit and the place that settle will need.
+func (s *sender) mayStayUnsignaled() bool {
+	return !s.gather && !s.settling && s.credits.send > 1 && s.messages.Len()+s.reads.Len() == 0 &&
+		s.inFlight.Len() < s.slots.count/2 && s.unsignaled < maxUnsignaled && s.unsignaledBytes < maxUnsignaledBytes
+}
+
+// settle has the next plan cover all work with a completion, if need be that of an empty message.
+func (s *sender) settle() { s.settling = s.unsignaled > 0 }
+
+func (s *sender) signal(request *rdma.SendRequest) {
+	request.Signaled = true
+	s.unsignaled, s.unsignaledBytes, s.settling = 0, 0, false
 }
 
 func (s *sender) planRead() {
@@ -142,7 +170,7 @@ func (s *sender) planFragment(j *job) {
 	if copied {
 		s.done = append(s.done, j.ID)
 	}
-	request.Signaled = !copied
+	request.Signaled = s.gather || !copied && s.unsignaledBytes >= maxUnsignaledBytes
 	s.add(request, flight{ends: !copied, op: j.ID})
 	s.messages.Pop()
 }
@@ -161,11 +189,18 @@ func (s *sender) send(h header, payload []byte) rdma.SendRequest {
 func (s *sender) add(request rdma.SendRequest, f flight) {
 	request.ID = s.next
 	s.next++
+	s.unsignaled++
+	s.unsignaledBytes += len(request.Local)
 	// A long batch frees its first places while the last are still on their way.
-	request.Signaled = request.Signaled || s.next%64 == 0
+	if request.Signaled || s.unsignaled == 2*maxUnsignaled {
+		s.signal(&request)
+	}
 	s.inFlight.Push(f)
 	s.requests = append(s.requests, request)
 }
+
+// signaled counts the requests that a completion has been asked for.
+func (s *sender) signaled() uint64 { return s.next - uint64(s.unsignaled) }
 
 // retired counts the requests that have completed.
 func (s *sender) retired() uint64 { return s.next - uint64(s.inFlight.Len()) }
