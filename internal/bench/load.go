@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/bits"
@@ -38,13 +39,13 @@ func (l *load) writer() mover {
 
 func (l *load) reader() mover {
 	block, sink := make([]byte, l.Block), new(payload.Sink)
-	return func(ctx context.Context, offset uint64) (time.Duration, error) {
+	return func(ctx context.Context, offset uint64) (took time.Duration, damage error) {
 		sink.Reset(block)
 		start := time.Now()
-		if err := l.file.Read(ctx, offset, sink); err != nil {
-			return 0, err
-		}
-		return time.Since(start), l.pattern.check(block[:sink.Len()], offset)
+		err := l.file.View(ctx, offset, sink, func(data []byte) {
+			took, damage = time.Since(start), l.pattern.check(data, offset)
+		})
+		return took, cmp.Or(err, damage)
 	}
 }
 

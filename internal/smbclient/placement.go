@@ -79,6 +79,12 @@ func (t *transfer) readPlaced(ctx context.Context, c *Conn, x *exchange) error {
 			return c.fail(refuse("placed data failed its check: %v", ntstatus.InvalidSignature))
 		}
 	}
+	if view := t.view; view != nil && len(data) == t.sink.Size() {
+		t.view = nil
+		view(data)
+		t.sink.Advance(len(data))
+		return nil
+	}
 	_, err = t.sink.Write(data)
 	return err
 }

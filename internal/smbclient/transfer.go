@@ -21,6 +21,7 @@ type transfer struct {
 	read     smb2.ReadRequest
 	readDone smb2.ReadResponse
 	short    bool
+	view     func(data []byte) // of View; nil once it has been called
 
 	data      []byte // still to be written
 	write     smb2.WriteRequest
@@ -53,9 +54,27 @@ func (t *transfer) release() {
 func (f File) Read(ctx context.Context, offset uint64, into *payload.Sink) error {
 	t := transfers.Get().(*transfer)
 	defer t.release()
+	return t.readAll(ctx, &f, offset, into)
+}
+
+// View is Read into an empty sink for a caller that only looks at the data, once
+// it has all come. What one request has placed is shown where it lies, not copied.
+func (f File) View(ctx context.Context, offset uint64, spare *payload.Sink, view func(data []byte)) error {
+	t := transfers.Get().(*transfer)
+	defer t.release()
+	t.view = view
+	memory := spare.Space()
+	err := t.readAll(ctx, &f, offset, spare)
+	if err == nil && t.view != nil {
+		view(memory[:spare.Len()])
+	}
+	return err
+}
+
+func (t *transfer) readAll(ctx context.Context, f *File, offset uint64, into *payload.Sink) error {
 	t.sink, t.read = into, smb2.ReadRequest{File: f.ID, Offset: offset}
 	for start := into.Len(); ; {
-		err := t.step(ctx, &f, t.tryRead)
+		err := t.step(ctx, f, t.tryRead)
 		if into.Len() > start && errors.Is(err, ntstatus.EndOfFile) {
 			return nil
 		}

@@ -2,13 +2,13 @@ package iwarp
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 	"io"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/smbdgw/smbdgw/internal/nonblock"
+	"github.com/smbdgw/smbdgw/plugins/internal/crc32c"
 )
 
 const (
@@ -106,8 +106,8 @@ func (in *inbound) readPayload(b []byte, check bool) error {
 	if err := in.read(trailer); err != nil || !check {
 		return err
 	}
-	sum := crc32.Update(crc32.Checksum(in.header, castagnoli), castagnoli, b)
-	if crc32.Update(sum, castagnoli, trailer[:pad]) != binary.LittleEndian.Uint32(trailer[pad:]) {
+	sum := crc32c.Update(crc32c.Update(0, in.header), b)
+	if crc32c.Update(sum, trailer[:pad]) != binary.LittleEndian.Uint32(trailer[pad:]) {
 		return faultCRC
 	}
 	return nil

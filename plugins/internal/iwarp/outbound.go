@@ -2,13 +2,13 @@ package iwarp
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/smbdgw/smbdgw/internal/nonblock"
+	"github.com/smbdgw/smbdgw/plugins/internal/crc32c"
 )
 
 const (
@@ -108,7 +108,7 @@ func (o *outbound) seal() {
 		if o.crc {
 			var sum uint32
 			for _, piece := range pieces {
-				sum = crc32.Update(sum, castagnoli, piece)
+				sum = crc32c.Update(sum, piece)
 			}
 			binary.LittleEndian.PutUint32(f.trailer[pad:], sum)
 		}

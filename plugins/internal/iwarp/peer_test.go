@@ -119,7 +119,7 @@ func acceptWire(t testing.TB, l rdma.Listener, request string) (wire, side, []by
 // sealed pads a frame and adds its CRC.
 func sealed(frame []byte) []byte {
 	frame = append(frame, make([]byte, padding(len(frame)))...)
-	return binary.LittleEndian.AppendUint32(frame, crc32.Checksum(frame, castagnoli))
+	return binary.LittleEndian.AppendUint32(frame, crc32.Checksum(frame, crc32.MakeTable(crc32.Castagnoli)))
 }
 
 func framed(s segment, payload []byte) []byte {

@@ -1,7 +1,5 @@
 package iwarp
 
-import "hash/crc32"
-
 // opcode is the kind of an RDMAP message (RFC 5040 section 4.1).
 type opcode uint8
 
@@ -54,8 +52,6 @@ const (
 	ddpVersion    = 0x01
 	rdmapVersion  = 0x40
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // segment is the header of a DDP segment (RFC 5041 section 4).
 type segment struct {
