@@ -115,23 +115,29 @@ func (r *Relay) serve(client net.Conn) {
 	directions.Wait()
 }
 
+// chunk is what one read has brought. It is pooled and never copied, so that
+// the relay is not what a benchmark measures.
+type chunk struct {
+	data []byte
+	due  time.Time
+}
+
+var chunks = sync.Pool{New: func() any { return &chunk{data: make([]byte, 256<<10)} }}
+
 // pipe copies until src ends. It reads ahead, as a long cable would.
 func (r *Relay) pipe(ctx context.Context, dst io.Writer, src io.Reader) {
-	type chunk struct {
-		data []byte
-		due  time.Time
-	}
-	cable := make(chan chunk, 1024)
+	cable := make(chan *chunk, 1024)
 	go func() {
 		defer close(cable)
-		buf := make([]byte, 256<<10)
 		for {
-			n, err := src.Read(buf)
+			c := chunks.Get().(*chunk)
+			n, err := src.Read(c.data[:cap(c.data)])
 			if err != nil {
 				return
 			}
+			c.data, c.due = c.data[:n], time.Now().Add(time.Duration(r.delay.Load()))
 			select {
-			case cable <- chunk{append([]byte(nil), buf[:n]...), time.Now().Add(time.Duration(r.delay.Load()))}:
+			case cable <- c:
 			case <-ctx.Done():
 				return
 			}
@@ -152,5 +158,6 @@ func (r *Relay) pipe(ctx context.Context, dst io.Writer, src io.Reader) {
 		if _, err := dst.Write(c.data); err != nil {
 			return
 		}
+		chunks.Put(c)
 	}
 }

@@ -4,6 +4,7 @@
 package nonblock
 
 import (
+	"cmp"
 	"io"
 	"net"
 	"os"
@@ -18,6 +19,7 @@ import (
 type Socket struct {
 	Raw     syscall.RawConn
 	in, out transfer
+	wakeAt  int
 }
 
 // transfer holds a call's state, so that its callback is made once.
@@ -32,9 +34,22 @@ type transfer struct {
 // New does not take over the closing of conn.
 func New(conn *net.TCPConn) (*Socket, error) {
 	raw, err := conn.SyscallConn()
-	s := &Socket{Raw: raw}
+	s := &Socket{Raw: raw, wakeAt: 1}
 	s.in.step, s.out.step = s.in.receive, s.out.send
 	return s, err
+}
+
+// WakeAt lets Read sleep until that many bytes have come, or the stream ends.
+func (s *Socket) WakeAt(bytes int) error {
+	if bytes == s.wakeAt {
+		return nil
+	}
+	s.wakeAt = bytes
+	var failure error
+	err := s.Raw.Control(func(fd uintptr) {
+		failure = os.NewSyscallError("setsockopt", unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, s.wakeAt))
+	})
+	return cmp.Or(err, failure)
 }
 
 // Read implements io.Reader.

@@ -5,10 +5,10 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
-	"sync"
 
 	"github.com/smbdgw/smbdgw/internal/link"
 	"github.com/smbdgw/smbdgw/internal/nonblock"
+	"github.com/smbdgw/smbdgw/internal/outbox"
 	"github.com/smbdgw/smbdgw/internal/payload"
 )
 
@@ -22,7 +22,8 @@ const (
 // A carrier moves whole messages.
 type carrier interface {
 	// send takes a message behind prefixSize bytes of room, and data to follow it.
-	send(frame, data []byte) error
+	// With crowded, other requests are under way, and more may be about to follow.
+	send(frame, data []byte, crowded bool) error
 	// receive returns the next message, or nil if it went to its call directly.
 	receive(c *Conn) (*payload.Buffer, error)
 	Close() error
@@ -31,9 +32,9 @@ type carrier interface {
 // socket carries messages over TCP.
 type socket struct {
 	net.Conn
-	fast    *nonblock.Socket // nil if the connection is not the kernel's
-	in      *bufio.Reader
-	sending sync.Mutex
+	fast *nonblock.Socket // nil if the connection is not the kernel's
+	in   *bufio.Reader
+	out  *outbox.Outbox
 }
 
 func newSocket(conn net.Conn) *socket {
@@ -44,14 +45,20 @@ func newSocket(conn net.Conn) *socket {
 			s.fast, source = fast, fast
 		}
 	}
+	s.out = outbox.New(func(frames []byte) error { return s.write(frames, nil) })
 	s.in = bufio.NewReaderSize(source, readAhead)
 	return s
 }
 
-func (s *socket) send(frame, data []byte) error {
+func (s *socket) send(frame, data []byte, crowded bool) error {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-prefixSize+len(data)))
-	s.sending.Lock()
-	defer s.sending.Unlock()
+	if crowded && len(data) == 0 {
+		return s.out.Share(frame)
+	}
+	return s.out.Behind(func() error { return s.write(frame, data) })
+}
+
+func (s *socket) write(frame, data []byte) error {
 	if s.fast != nil {
 		return s.fast.Write(frame, data, false)
 	}
@@ -116,7 +123,9 @@ func newDirect(conn link.Direct) *direct {
 	return d
 }
 
-func (d *direct) send(frame, _ []byte) error { return d.Send(frame[prefixSize:], link.Invalidate{}) }
+func (d *direct) send(frame, _ []byte, _ bool) error {
+	return d.Send(frame[prefixSize:], link.Invalidate{})
+}
 
 func (d *direct) receive(*Conn) (*payload.Buffer, error) {
 	if _, err := d.Receive(d.alloc); err != nil {

@@ -24,6 +24,7 @@ type exchange struct {
 	login    bool                 // the sender checks the signature, once it has the key
 	preauth  *protect.PreauthHash // extended by the request, if set
 	borrowed bool                 // the calls keep nothing of the reply's memory
+	crowded  bool                 // earlier requests await their first response
 
 	// The connection's mutex guards these two.
 	left int
@@ -147,7 +148,7 @@ func (c *Conn) admit(ctx context.Context, x *exchange) error {
 	if len(c.pending) == 0 {
 		c.watchdog.silence = 0
 	}
-	x.left, x.lost = len(x.calls), false
+	x.left, x.lost, x.crowded = len(x.calls), false, c.credits.spent > 0
 	for i, call := range x.calls {
 		call.header, call.exchange, call.async, call.age = x.template, x, false, 0
 		call.header.Command = call.Command
@@ -192,7 +193,7 @@ func (c *Conn) transmit(x *exchange, frame *payload.Buffer, data []byte) {
 	if x.Protection == Sealed {
 		x.sealer.Seal(frame.B[prefixSize:], uint64(x.template.SessionID))
 	}
-	if err := c.carrier.send(frame.B, data); err != nil {
+	if err := c.carrier.send(frame.B, data, x.crowded); err != nil {
 		_ = c.fail(err)
 	}
 }

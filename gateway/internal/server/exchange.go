@@ -179,6 +179,7 @@ func (x *exchange) run() {
 		r.serve()
 	}
 	x.answered()
+	x.out.crowded = x.conn.solo.unanswered.Load() > 0
 	x.flush()
 }
 

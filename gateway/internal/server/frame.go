@@ -19,6 +19,7 @@ type frame struct {
 	start  int    // of the message in buffer
 
 	batched bool          // it may wait for the reader's next answers
+	crowded bool          // other requests are at work, whose answers may be ready too
 	piped   *payload.Sink // holds the data that ends the message; TCP only
 
 	placed     link.Buffer // to be written to remote first; RDMA only

@@ -8,10 +8,10 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/smbdgw/smbdgw/internal/nonblock"
+	"github.com/smbdgw/smbdgw/internal/outbox"
 	"github.com/smbdgw/smbdgw/internal/payload"
 )
 
@@ -21,25 +21,24 @@ const (
 	readAhead = 8 << 10
 )
 
-// batchSize bounds the answers that the reader gathers before it sends them.
-const batchSize = 64 << 10
-
 // stream is SMB over TCP.
 type stream struct {
 	conn   *conn
 	socket *net.TCPConn
 	fast   *nonblock.Socket
 	in     *bufio.Reader
-	batch  *payload.Buffer // the reader's answers that are not sent yet, or nil
-	midway bool            // the reader is inside a message
-	timed  bool            // and has set a deadline for it
+	out    *outbox.Outbox
 
-	sending sync.Mutex
+	owed    int  // bytes that the client has yet to send of its present or next message, at the least
+	holding bool // the reader has left answers in out
+	midway  bool // the reader is inside a message
+	timed   bool // and has set a deadline for it
 }
 
 func newStream(socket *net.TCPConn, c *conn) (*stream, error) {
 	fast, err := nonblock.New(socket)
 	s := &stream{conn: c, socket: socket, fast: fast}
+	s.out = outbox.New(func(bytes []byte) error { return s.write(bytes, nil) })
 	s.in = bufio.NewReaderSize(s, readAhead)
 	return s, err
 }
@@ -53,10 +52,17 @@ func (s *stream) Read(p []byte) (int, error) {
 		s.timed = true
 		_ = s.socket.SetReadDeadline(time.Now().Add(s.conn.limits.StallTime))
 	}
-	return s.fast.Read(p)
+	// Some clients send the prefix by itself. Waking for it would cost both sides for nothing.
+	if err := s.fast.WakeAt(min(max(s.owed, 1), prefixSize+1)); err != nil {
+		return 0, err
+	}
+	n, err := s.fast.Read(p)
+	s.owed -= n
+	return n, err
 }
 
 func (s *stream) receive() (*payload.Buffer, error) {
+	s.owed = prefixSize + 1 - s.in.Buffered()
 	prefix, err := s.in.Peek(prefixSize)
 	if err != nil {
 		return nil, err
@@ -69,7 +75,7 @@ func (s *stream) receive() (*payload.Buffer, error) {
 		return nil, err
 	}
 	_, _ = s.in.Discard(prefixSize) // they are buffered
-	s.midway = true
+	s.midway, s.owed = true, size-s.in.Buffered()
 	message, err := s.readMessage(size)
 	if s.timed {
 		_ = s.socket.SetReadDeadline(time.Time{})
@@ -104,33 +110,28 @@ func (s *stream) send(f *frame) error {
 	bytes := f.buffer[f.start-prefixSize:]
 	binary.BigEndian.PutUint32(bytes, uint32(len(bytes)-prefixSize))
 
-	if !f.batched || s.batch == nil && s.in.Buffered() == 0 {
-		return s.write(bytes, f.piped)
+	switch {
+	case f.piped != nil:
+		return s.out.Behind(func() error { return s.write(bytes, f.piped) })
+	case f.batched && (s.holding || s.in.Buffered() > 0):
+		s.holding = true
+		return s.out.Hold(bytes)
+	case f.crowded:
+		return s.out.Share(bytes)
 	}
-	if s.batch == nil {
-		s.batch = payload.Get(batchSize)
-		s.batch.B = s.batch.B[:0]
-	}
-	if s.batch.B = append(s.batch.B, bytes...); len(s.batch.B) > batchSize-hurrySize-usualResponse {
-		return s.sendBatch()
-	}
-	return nil
+	return s.out.Send(bytes)
 }
 
 func (s *stream) sendBatch() error {
-	batch := s.batch
-	if batch == nil {
+	if !s.holding {
 		return nil
 	}
-	s.batch = nil
-	defer batch.Release()
-	return s.write(batch.B, nil)
+	s.holding = false
+	return s.out.Flush()
 }
 
 // write sends bytes, whose end is held by the sink if there is one.
 func (s *stream) write(bytes []byte, piped *payload.Sink) (err error) {
-	s.sending.Lock()
-	defer s.sending.Unlock()
 	_ = s.socket.SetWriteDeadline(time.Now().Add(s.conn.limits.StallTime))
 	if piped != nil {
 		if err = s.fast.Write(bytes[:len(bytes)-piped.Len()], nil, true); err == nil {
