@@ -223,3 +223,22 @@ func TestASteadyStreamAllocatesNothingInEitherProcess(t *testing.T) {
 		t.Errorf("the program allocated %d times in %d rounds", n, rounds)
 	}
 }
+
+// The fake provider moves no bytes, so a page comes into being only if one of the two processes copies it.
+func TestNeitherProcessTouchesPlacedData(t *testing.T) {
+	const size = 1 << 20
+	c := start(t, Config{}).accept()
+	b := borrow(t, c, size)
+	memory := b.Bytes()
+	defer borrow(t, c, 1).Release() // keeps the arena mapped
+	check(t, c.Read(b, size, wide))
+	check(t, c.WriteThenSend(b, size, wide, []byte("done"), link.Invalidate{}))
+	_, err := c.Receive(fresh)
+	check(t, err)
+	if touched := resident(t, memory); touched != 0 {
+		t.Errorf("%d bytes were touched", touched)
+	}
+	if memory[0]++; resident(t, memory) == 0 {
+		t.Error("a touch does not show")
+	}
+}

@@ -25,6 +25,7 @@ type spy struct {
 	files    int
 	client   vfs.Client      // the latest
 	request  vfs.OpenRequest // the latest
+	memory   []byte          // of the latest READ or WRITE
 
 	runSteps  bool
 	impatient bool // a wait ends at once
@@ -123,6 +124,7 @@ func (f *spyFile) Read(_ vfs.Call, offset uint64, into *payload.Sink) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.memory = into.Space()
 	_, err := into.Write(f.disk[offset:min(int(offset)+into.Size(), diskSize)])
 	return err
 }
@@ -136,6 +138,7 @@ func (f *spyFile) Write(_ vfs.Call, offset uint64, data []byte, _ smb2.WriteFlag
 	f.use("write")
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.memory = data
 	copy(f.disk[min(offset, diskSize):], data)
 	return nil
 }

@@ -3,12 +3,13 @@ package server
 import (
 	"bytes"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/smbdgw/smbdgw/internal/link"
+	"github.com/smbdgw/smbdgw/internal/link/linktest"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
+	"github.com/smbdgw/smbdgw/internal/payload"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )
@@ -101,24 +102,58 @@ func TestAReadThatCannotFitFailsWhole(t *testing.T) {
 	}
 }
 
-func TestCachedAndUncachedReadsMix(t *testing.T) {
+// tapped notes the memory that its latest RDMA Read or Write moved.
+type tapped struct {
+	link.Direct
+	moved atomic.Pointer[byte]
+}
+
+func (l *tapped) Read(b link.Buffer, size int, remote []link.Descriptor) error {
+	l.moved.Store(&b.Bytes()[0])
+	return l.Direct.Read(b, size, remote)
+}
+
+func (l *tapped) WriteThenSend(b link.Buffer, size int, remote []link.Descriptor, message []byte, invalidate link.Invalidate) error {
+	l.moved.Store(&b.Bytes()[0])
+	return l.Direct.WriteThenSend(b, size, remote, message, invalidate)
+}
+
+func TestTheBackendWorksOnTheMemoryThatRDMAMoves(t *testing.T) {
 	r := newRig(t)
-	disk := pattern(diskSize)
-	copy(r.disk, disk)
-	file := r.open(r.alice(), reading("file"))
-	var readers sync.WaitGroup
-	for i := range 24 {
-		file := file
-		file.Mode.Protection = smbclient.Protection(i % 3)
-		readers.Go(func() {
-			random := rand.New(rand.NewPCG(uint64(i), 0))
-			for range 40 {
-				got, offset := make([]byte, 1+random.IntN(2*hurrySize)), random.IntN(diskSize-2*hurrySize)
-				if _, err := file.ReadAt(ctx, got, uint64(offset)); err != nil || !bytes.Equal(got, disk[offset:][:len(got)]) {
-					t.Errorf("%d bytes at %d: %v", len(got), offset, err)
-				}
-			}
-		})
+	near, far := linktest.Pair(roomy)
+	tap := &tapped{Direct: far}
+	r.ServeDirect(tap)
+	conn := must(smbclient.OverDirect(ctx, near, "gw", smbclient.Options{}))(t)
+	defer conn.Close()
+	file, data := r.open(r.connect(conn, as("alice")), reading("file")), pattern(diskSize)
+	for name, transfer := range map[string]func() error{
+		"WRITE": func() error { return file.Write(ctx, 0, data, 0) },
+		"READ":  func() error { return errOf(file.ReadAt(ctx, data, 0)) },
+	} {
+		r.want(transfer(), ntstatus.Success)
+		if moved := tap.moved.Swap(nil); moved != &r.memory[0] || len(r.memory) != len(data) {
+			t.Errorf("%s: RDMA moved %p, and the backend had %d bytes at %p", name, moved, len(r.memory), r.memory)
+		}
 	}
-	readers.Wait()
+}
+
+func TestAViewShowsTheDataOnceHoweverItCame(t *testing.T) {
+	r := newRig(t)
+	disk, narrow := pattern(diskSize), roomy
+	copy(r.disk, disk)
+	narrow.MaxReadWrite = 128 << 10
+	direct, _ := r.dialDirect(narrow, smbclient.Options{}, nil)
+	for name, tree := range map[string]*smbclient.Tree{"TCP": r.alice(), "SMB Direct": r.connect(direct, as("alice"))} {
+		file := r.open(tree, reading("file"))
+		// Inline, placed, in two equal requests, and cut short by the end of the file.
+		for _, c := range []struct{ offset, size int }{{1, 100}, {2, 100_000}, {3, 256 << 10}, {diskSize - 70_000, 100_000}} {
+			var spare payload.Sink
+			spare.Reset(make([]byte, c.size))
+			var seen [][]byte
+			r.want(file.View(ctx, uint64(c.offset), &spare, func(data []byte) { seen = append(seen, bytes.Clone(data)) }), ntstatus.Success)
+			if len(seen) != 1 || !bytes.Equal(seen[0], disk[c.offset:min(c.offset+c.size, diskSize)]) {
+				t.Errorf("%s, %+v: %d views, or the wrong data", name, c, len(seen))
+			}
+		}
+	}
 }

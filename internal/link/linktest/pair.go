@@ -23,6 +23,11 @@ type End struct {
 	peer    *End
 	inbox   chan *buffer
 	exposed map[uint32][]byte
+
+	sending sync.Mutex
+	queued  []*buffer
+
+	unflushed bool // Queue has been called; the receiver's own
 }
 
 type pair struct {
@@ -92,6 +97,9 @@ func (e *End) Limits() link.Limits { return e.limits }
 
 // Receive implements link.Direct.
 func (e *End) Receive(alloc func(int) ([]byte, error)) ([]byte, error) {
+	if len(e.inbox) == 0 {
+		e.Flush()
+	}
 	select {
 	case b := <-e.inbox:
 		defer b.Release()
@@ -105,21 +113,7 @@ func (e *End) Receive(alloc func(int) ([]byte, error)) ([]byte, error) {
 
 // Send implements link.Direct.
 func (e *End) Send(message []byte, invalidate link.Invalidate) error {
-	if len(message) > e.limits.MaxSend {
-		return e.fail("a message of %d bytes", len(message))
-	}
-	if invalidate.Set {
-		e.invalidated.Add(1)
-	}
-	b := e.get(len(message))
-	copy(b.data, message)
-	select {
-	case e.peer.inbox <- b:
-		return nil
-	case <-e.closed:
-		b.Release()
-		return link.ErrClosed
-	}
+	return e.WriteThenSend(nil, 0, nil, message, invalidate)
 }
 
 // Borrow implements link.Direct.
@@ -132,11 +126,10 @@ func (e *End) Read(b link.Buffer, size int, remote []link.Descriptor) error {
 
 // WriteThenSend implements link.Direct.
 func (e *End) WriteThenSend(b link.Buffer, size int, remote []link.Descriptor, message []byte, invalidate link.Invalidate) error {
-	err := e.transfer(b.Bytes()[:size], remote, true)
-	if b.Release(); err != nil {
+	if err := e.hold(b, size, remote, message, invalidate); err != nil {
 		return err
 	}
-	return e.Send(message, invalidate)
+	return e.deliver()
 }
 
 // Ready implements link.Batcher.
@@ -145,16 +138,55 @@ func (e *End) Ready() bool { return true }
 // TryBorrow implements link.Batcher.
 func (e *End) TryBorrow(size int) link.Buffer { return e.get(size) }
 
-// Queue implements link.Batcher.
+// Queue implements link.Batcher. It holds the message back for as long as it may.
 func (e *End) Queue(b link.Buffer, size int, remote []link.Descriptor, message []byte, invalidate link.Invalidate) error {
-	if b == nil {
-		return e.Send(message, invalidate)
+	e.unflushed = true
+	return e.hold(b, size, remote, message, invalidate)
+}
+
+func (e *End) hold(b link.Buffer, size int, remote []link.Descriptor, message []byte, invalidate link.Invalidate) error {
+	if b != nil {
+		err := e.transfer(b.Bytes()[:size], remote, true)
+		if b.Release(); err != nil {
+			return err
+		}
 	}
-	return e.WriteThenSend(b, size, remote, message, invalidate)
+	if len(message) > e.limits.MaxSend {
+		return e.fail("a message of %d bytes", len(message))
+	}
+	if invalidate.Set {
+		e.invalidated.Add(1)
+	}
+	kept := e.get(len(message))
+	copy(kept.data, message)
+	e.sending.Lock()
+	defer e.sending.Unlock()
+	e.queued = append(e.queued, kept)
+	return nil
 }
 
 // Flush implements link.Batcher.
-func (e *End) Flush() {}
+func (e *End) Flush() {
+	if e.unflushed {
+		e.unflushed = false
+		_ = e.deliver()
+	}
+}
+
+func (e *End) deliver() (err error) {
+	e.sending.Lock()
+	defer e.sending.Unlock()
+	for _, b := range e.queued {
+		select {
+		case e.peer.inbox <- b:
+		case <-e.closed:
+			b.Release()
+			err = link.ErrClosed
+		}
+	}
+	e.queued = e.queued[:0]
+	return err
+}
 
 func (e *End) transfer(local []byte, remote []link.Descriptor, write bool) error {
 	e.mu.Lock()

@@ -1,0 +1,90 @@
+package smbdirect
+
+import (
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/smbdgw/smbdgw/plugins/internal/rdma"
+	"github.com/smbdgw/smbdgw/plugins/internal/rdma/rdmatest"
+	"github.com/smbdgw/smbdgw/plugins/transport"
+)
+
+// tap records what is posted to a send queue.
+type tap struct {
+	rdma.QueuePair
+	mu     sync.Mutex
+	posted []rdma.SendRequest
+}
+
+func (t *tap) PostSend(requests []rdma.SendRequest) error {
+	t.mu.Lock()
+	t.posted = append(t.posted, requests...)
+	t.mu.Unlock()
+	return t.QueuePair.PostSend(requests)
+}
+
+func (t *tap) take() (posted []rdma.SendRequest) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	posted, t.posted = t.posted, nil
+	return posted
+}
+
+// tappedServer returns a server on a card, and where it may read and write.
+func tappedServer(t *testing.T, size int) (*gateway, *tap, []transport.Descriptor) {
+	dialled, served := connect(t, rdmatest.New(1), Options{}, Options{})
+	queue := &tap{QueuePair: served.domain.qp}
+	served.domain.qp = queue
+	client, server := start(t, dialled, -1), start(t, served, -1)
+	remote := must(client.Expose(client.buffer(make([]byte, size)), transport.RemoteRead|transport.RemoteWrite))
+	time.Sleep(time.Second)
+	queue.take()
+	return server, queue, []transport.Descriptor{remote}
+}
+
+func TestTheCardIsGivenTheGatewaysOwnMemory(t *testing.T) {
+	each(t, map[string]transport.OpKind{"read": transport.OpRead, "write": transport.OpWriteSend}, func(t *testing.T, kind transport.OpKind) {
+		server, queue, remote := tappedServer(t, 1<<20)
+		local := server.buffer(make([]byte, 1<<20))
+		server.submit(transport.Op{Kind: kind, Local: local, Remote: remote, Message: []byte("done")})
+		if !server.finish(0) {
+			t.Fatal(server.cause)
+		}
+		if first := queue.take()[0]; &first.Local[0] != &local.Bytes[0] || len(first.Local) != len(local.Bytes) {
+			t.Errorf("the card got %d bytes at %p, not those at %p", len(first.Local), first.Local, local.Bytes)
+		}
+	})
+}
+
+func TestSmallTransfersShareACompletionAndAllEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const transfers = 100
+		server, queue, remote := tappedServer(t, 4096)
+		local, began := server.buffer(make([]byte, 4096)), time.Now()
+		for id := range transport.OpID(transfers) {
+			server.submit(transport.Op{ID: id, Kind: transport.OpWriteSend, Local: local, Remote: remote, Message: []byte("done")})
+			synctest.Wait()
+		}
+		if !server.finish(transfers-1) || time.Since(began) > 2*settleTime {
+			t.Errorf("the last one took %v; ended by %v", time.Since(began), server.cause)
+		}
+		signaled := slices.DeleteFunc(queue.take(), func(r rdma.SendRequest) bool { return !r.Signaled })
+		if len(signaled) > transfers/10 {
+			t.Errorf("%d completions for %d transfers", len(signaled), transfers)
+		}
+	})
+}
+
+func TestALargeTransferGivesItsBufferBackAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, _, remote := tappedServer(t, maxUnsignaledBytes)
+		local, began := server.buffer(make([]byte, maxUnsignaledBytes)), time.Now()
+		server.submit(transport.Op{Kind: transport.OpWriteSend, Local: local, Remote: remote, Message: []byte("done")})
+		if !server.finish(0) || time.Since(began) > 0 {
+			t.Errorf("it took %v; ended by %v", time.Since(began), server.cause)
+		}
+	})
+}
