@@ -15,7 +15,7 @@ DURATION ?= 30m
 # Tools that "make deps" builds come first; Samba's daemons are in sbin.
 export PATH := $(CURDIR)/.run/tools:$(PATH):/usr/sbin:/sbin
 
-.PHONY: build run test lint deps generate package conformance bench scale fuzz soak clean help
+.PHONY: build run test lint deps generate package conformance bench bench-lab bench-boundary scale fuzz soak clean help
 
 build: ## Build smbdgw and the plugins into bin/
 	go build -tags '$(TAGS)' -ldflags '$(LDFLAGS)' -o '$(BIN)/' ./cmd/... ./plugins/transport-...
@@ -49,6 +49,14 @@ conformance: ## Run every smbtorture case
 bench: ## Compare with Samba and HAProxy; ROWS selects rows by regular expression; ARGS takes -pairs, -mib, -span and -chart
 	go test -tags long -count=1 -timeout 3h -v ./e2e/bench -run 'Bench/($(ROWS))' $(ARGS)
 
+bench-lab: ## Compare with ksmbd, under the kernel's client in the lab; ARGS takes -pairs
+	for driver in RXE SIW; do \
+		CPUS=2 e2e/lab/rdma-lab net go test -tags long -count=1 -timeout 1h -v ./e2e/lab -run SpeedOver$$driver $(ARGS) || exit; \
+	done
+
+bench-boundary: ## Measure the plugin boundary, with a provider that moves no bytes
+	go test -run '^$$' -bench 'Messages|Transfers' -count 3 ./internal/pluginhost
+
 scale: ## Measure many sessions, many clients, large directories and large files; ROWS and ARGS as for bench
 	go test -tags long -count=1 -timeout 3h -v ./e2e/bench -run 'Scale/($(ROWS))' $(ARGS)
 
@@ -67,4 +75,4 @@ clean: ## Remove what was built; the files of "make run" stay
 	rm -rf bin dist .run/programs .run/tools
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile

@@ -12,11 +12,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/e2e/internal/paired"
 )
 
 var (
@@ -62,7 +62,8 @@ func TestBench(t *testing.T) {
 		{"iwarp-forwarded-plain", "MiB/s", s.ownClient(), s.overIWARP(s.forwarded), s.forwarded, 0.8},
 		{"iwarp-forwarded-signed", "MiB/s", s.ownClient("--sign"), s.overIWARP(s.forwarded), s.forwarded, 0.8},
 		{"iwarp-transforms-signed", "MiB/s", s.ownClient("--sign"), transforming, s.overIWARP(s.local), 0},
-		{"distant-filer-depth32", "MiB/s", s.ownClient("--depth", "32"), s.distantForwarded, s.distantSamba, 0.9},
+		{"distant-filer-256k", "MiB/s", s.ownClient("--depth", "32", "--block", "256KiB"), s.distantForwarded, s.distantSamba, 0.9},
+		{"distant-filer-1m", "MiB/s", s.ownClient("--depth", "32"), s.distantForwarded, s.distantSamba, 0.9},
 	}...)
 
 	var results []result
@@ -79,9 +80,9 @@ func TestBench(t *testing.T) {
 	for _, r := range results {
 		target := "none"
 		if r.target > 0 {
-			target = fmt.Sprintf("%g, %s", r.target, verdict(r.ratio >= r.target))
+			target = fmt.Sprintf("%g, %s", r.target, verdict(r.Ratio >= r.target))
 		}
-		fmt.Printf("| %s | %s | %.0f | %.0f | %.2f | %.2f–%.2f | %s |\n", r.name, r.unit, r.first, r.second, r.ratio, r.least, r.greatest, target)
+		fmt.Printf("| %s | %s | %v | %s |\n", r.name, r.unit, r.Comparison, target)
 	}
 	if path := *chart; path != "" {
 		if !filepath.IsAbs(path) {
@@ -93,27 +94,18 @@ func TestBench(t *testing.T) {
 
 type result struct {
 	row
-	comparison
+	paired.Comparison
 }
 
-// comparison holds the medians of two measurements and of their ratios, and the ratios' range.
-type comparison struct{ first, second, ratio, least, greatest float64 }
-
-func compare(t *testing.T, first, second func() float64) comparison {
-	first() // to warm up
-	second()
-	var firsts, seconds, ratios []float64
-	for i := range *pairs {
-		var a, b float64
-		if i%2 == 0 { // neither always leads
-			a, b = first(), second()
-		} else {
-			b, a = second(), first()
+func compare(t *testing.T, first, second func() float64) paired.Comparison {
+	logged := func(name string, measure func() float64) func() []float64 {
+		return func() []float64 {
+			figure := measure()
+			t.Logf("%s: %.4g", name, figure)
+			return []float64{figure}
 		}
-		t.Logf("%.4g against %.4g", a, b)
-		firsts, seconds, ratios = append(firsts, a), append(seconds, b), append(ratios, a/b)
 	}
-	return comparison{median(firsts), median(seconds), median(ratios), slices.Min(ratios), slices.Max(ratios)}
+	return paired.Compare(*pairs, logged("first", first), logged("second", second))[0]
 }
 
 func verdict(met bool) string {
@@ -121,9 +113,4 @@ func verdict(met bool) string {
 		return "met"
 	}
 	return "missed"
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

@@ -14,7 +14,7 @@ func drawChart(results []result) []byte {
 	const width, left, right, top, pitch = 860, 230, 790, 64, 24
 	low, high := -1.0, 1.0 // powers of two
 	for _, r := range results {
-		low, high = min(low, math.Floor(math.Log2(r.least))), max(high, math.Ceil(math.Log2(max(r.greatest, r.target))))
+		low, high = min(low, math.Floor(math.Log2(r.Least))), max(high, math.Ceil(math.Log2(max(r.Greatest, r.target))))
 	}
 	x := func(ratio float64) float64 { return left + (math.Log2(ratio)-low)/(high-low)*(right-left) }
 	bottom := top + pitch*len(results)
@@ -35,16 +35,16 @@ func drawChart(results []result) []byte {
 	}
 	for i, r := range results {
 		y, colour := top+pitch*i+pitch/2, "#3cb3a0"
-		if r.ratio < r.target {
+		if r.Ratio < r.target {
 			colour = "#f0a53e"
 		}
 		put(`<text x="%d" y="%d" text-anchor="end">%s</text>`, left-14, y+4, r.name)
-		put(`<path d="M%.1f %dH%.1f" stroke="%s" stroke-width="14"/>`, x(1), y, x(r.ratio), colour)
-		put(`<path d="M%.1f %dv6m0-3H%.1fm0-3v6" stroke="#17202c" fill="none"/>`, x(r.least), y-3, x(r.greatest))
+		put(`<path d="M%.1f %dH%.1f" stroke="%s" stroke-width="14"/>`, x(1), y, x(r.Ratio), colour)
+		put(`<path d="M%.1f %dv6m0-3H%.1fm0-3v6" stroke="#17202c" fill="none"/>`, x(r.Least), y-3, x(r.Greatest))
 		if r.target > 0 {
 			put(`<path d="M%.1f %dl5 5-5 5-5-5z" fill="#fff" stroke="#17202c"/>`, x(r.target), y-5)
 		}
-		put(`<text x="%d" y="%d" text-anchor="end" font-weight="bold">%.2f×</text>`, width-12, y+4, r.ratio)
+		put(`<text x="%d" y="%d" text-anchor="end" font-weight="bold">%.2f×</text>`, width-12, y+4, r.Ratio)
 	}
 	put(`</svg>`)
 	return svg.Bytes()

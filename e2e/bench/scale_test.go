@@ -16,6 +16,7 @@ import (
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/e2e/internal/dial"
+	"github.com/smbdgw/smbdgw/e2e/internal/paired"
 	"github.com/smbdgw/smbdgw/internal/auth"
 	"github.com/smbdgw/smbdgw/internal/fscc"
 	"github.com/smbdgw/smbdgw/internal/link"
@@ -164,7 +165,7 @@ func busyClients(t *testing.T, w way) string {
 	}
 	c := compare(t, func() float64 { return throughput(100) }, func() float64 { return throughput(10) })
 	return fmt.Sprintf("100 clients %.0f MiB/s, 10 clients %.0f: ratio %.2f (%.2f–%.2f); the slowest of 100 gets %.2f of the mean | 0.8, %s",
-		c.first, c.second, c.ratio, c.least, c.greatest, median(slowest), verdict(c.ratio >= 0.8))
+		c.First, c.Second, c.Ratio, c.Least, c.Greatest, paired.Median(slowest), verdict(c.Ratio >= 0.8))
 }
 
 func listings(t *testing.T, w way) string {
@@ -195,7 +196,7 @@ func listings(t *testing.T, w way) string {
 	smallPeak := s.Usage().Peak
 	c := compare(t, large, small)
 	return fmt.Sprintf("100,000 files %.0f ms, 10,000 files %.0f ms: ratio %.1f (%.1f–%.1f); peak %d MiB against %d | about 10, in bounded memory",
-		1000*c.first, 1000*c.second, c.ratio, c.least, c.greatest, s.Usage().Peak/mib, smallPeak/mib)
+		1000*c.First, 1000*c.Second, c.Ratio, c.Least, c.Greatest, s.Usage().Peak/mib, smallPeak/mib)
 }
 
 // largeFiles reads sparse files, eight blocks at a time.

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/e2e/internal/paired"
 	"github.com/smbdgw/smbdgw/e2e/lab"
 )
 
@@ -48,21 +49,11 @@ func compareWithKsmbd(t *testing.T, driver lab.Driver, transport, port string) {
 		start()
 	}
 
-	rates := map[*lab.Mount][][]float64{}
-	order := []*lab.Mount{ours, peer}
-	for range *pairs {
-		for _, mount := range order {
-			rates[mount] = append(rates[mount], operationsPerSecond(t, g, mount))
-		}
-		slices.Reverse(order)
+	measure := func(mount *lab.Mount) func() []float64 {
+		return func() []float64 { return operationsPerSecond(t, g, mount) }
 	}
-	for job, name := range []string{"1 MiB write", "1 MiB read", "4 KiB read"} {
-		var a, b, ratios []float64
-		for i := range *pairs {
-			a, b = append(a, rates[ours][i][job]), append(b, rates[peer][i][job])
-			ratios = append(ratios, a[i]/b[i])
-		}
-		t.Logf("| %s, %s | %.0f | %.0f | %.2f | %.2f–%.2f |", driver, name, median(a), median(b), median(ratios), slices.Min(ratios), slices.Max(ratios))
+	for job, c := range paired.Compare(*pairs, measure(ours), measure(peer)) {
+		t.Logf("| %s, %s | %v |", driver, []string{"1 MiB write", "1 MiB read", "4 KiB read"}[job], c)
 	}
 }
 
@@ -79,5 +70,3 @@ func operationsPerSecond(t *testing.T, g *lab.Guest, mount *lab.Mount) (rates []
 	}
 	return rates
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
