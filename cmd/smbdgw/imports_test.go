@@ -2,6 +2,7 @@ package main
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -11,11 +12,11 @@ const module = "github.com/smbdgw/smbdgw/"
 // What the packages under a path may not depend on, directly or not. Tests may.
 var forbidden = map[string][]string{
 	// The gateway never links verbs, nor any other part of a transport.
-	"cmd":      {"plugins/internal", "plugins/transport-", "e2e"},
-	"gateway":  {"cmd", "plugins/internal", "plugins/transport-", "e2e"},
-	"backends": {"cmd", "gateway", "config", "plugins", "internal/pluginhost", "e2e"},
+	"cmd":      {"plugins/internal", "plugins/transport-", "e2e", "internal/harness"},
+	"gateway":  {"cmd", "plugins/internal", "plugins/transport-", "e2e", "internal/harness"},
+	"backends": {"cmd", "gateway", "config", "plugins", "internal/pluginhost", "e2e", "internal/harness"},
 	"config":   {"cmd", "gateway", "backends", "plugins", "internal", "e2e"},
-	"internal": {"cmd", "gateway", "backends", "plugins/internal", "plugins/transport-", "e2e"},
+	"internal": {"cmd", "gateway", "backends", "plugins/internal", "plugins/transport-", "e2e", "internal/harness"},
 
 	// The server knows no concrete backend or transport.
 	"gateway/internal/server": {
@@ -23,7 +24,10 @@ var forbidden = map[string][]string{
 	},
 	"gateway/internal/supervisor": {"backends", "config", "internal/smb2", "gateway/internal/server"},
 	// A plugin knows nothing of SMB2 and never sees a key.
-	"plugins": {"cmd", "gateway", "backends", "config", "internal/smb2", "internal/auth", "internal/protect", "internal/vfs", "e2e"},
+	"plugins": {
+		"cmd", "gateway", "backends", "config", "internal/smb2", "internal/auth", "internal/protect", "internal/vfs",
+		"e2e", "internal/harness",
+	},
 	// Wire formats know nothing of sessions or files.
 	"internal/smb2": {"internal/vfs", "internal/auth", "internal/protect", "internal/smbclient"},
 	"internal/vfs":  {"internal/smbclient", "internal/pluginhost", "plugins"},
@@ -61,5 +65,24 @@ func TestImportsPointOneWay(t *testing.T) {
 		if !used[from] {
 			t.Errorf("the rule for %s covers no package", from)
 		}
+	}
+}
+
+// What another module can import has to be kept for good.
+func TestFewPackagesArePublic(t *testing.T) {
+	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{.Name}} {{join .GoFiles " "}}`, module+"...").Output()
+	if err != nil {
+		t.Fatalf("go list: %v", err)
+	}
+	var public []string
+	for line := range strings.Lines(string(out)) {
+		words := strings.Fields(line)
+		hasCode := slices.ContainsFunc(words[2:], func(file string) bool { return file != "doc.go" })
+		if hasCode && words[1] != "main" && !strings.Contains(words[0], "/internal/") {
+			public = append(public, strings.TrimPrefix(words[0], module))
+		}
+	}
+	if want := []string{"backends", "config", "gateway", "plugins/transport", "plugins/transport/transporttest"}; !slices.Equal(public, want) {
+		t.Errorf("public packages: %v, want %v", public, want)
 	}
 }

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/e2e/internal/paired"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // server is one way to a share, which holds the file "big".

@@ -18,8 +18,8 @@ import (
 	"github.com/hirochachacha/go-smb2"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/internal/bench"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // copyRate times one smbclient, its login included.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hirochachacha/go-smb2"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // manyShares is enough for a listing to span several RPC fragments.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/hirochachacha/go-smb2"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // sizes straddle one credit and one transfer.

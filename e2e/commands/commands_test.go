@@ -14,8 +14,8 @@ import (
 
 	"github.com/hirochachacha/go-smb2"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/internal/control"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // Every password in these tests ends so, which lets a test look for all at once.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/internal/auth"
 	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/harness"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/smbdgw/smbdgw/config"
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 func TestDrain(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 const twoShares = "shares: [{name: data, path: '${dir:data}'}, {name: more, path: '${dir:more}'}]\n"

@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/e2e/internal/bridge"
 	"github.com/smbdgw/smbdgw/e2e/internal/dial"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // lane is a share that runs one case at a time.

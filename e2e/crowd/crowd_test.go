@@ -6,7 +6,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 func TestAGoodClientIsServedAmongBadConnections(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 	"github.com/oiweiwei/gokrb5.fork/v9/messages"
 	"github.com/oiweiwei/gokrb5.fork/v9/types"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/internal/auth"
 	"github.com/smbdgw/smbdgw/internal/auth/spnego"
 	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/harness"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )

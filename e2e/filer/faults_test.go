@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/internal/bench"
+	"github.com/smbdgw/smbdgw/internal/harness"
 	"github.com/smbdgw/smbdgw/internal/smbclient"
 )
 

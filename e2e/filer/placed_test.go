@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 	"github.com/smbdgw/smbdgw/internal/link"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/smbclient"

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 )
 

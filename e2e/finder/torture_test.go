@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 var verdict = regexp.MustCompile(`(?m)^(success|failure|error|skip): ([^\[\n]*[^ \[\n])`)

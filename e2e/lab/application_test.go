@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/lab"
+	"github.com/smbdgw/smbdgw/e2e/internal/lab"
 )
 
 // testApplications runs programs that depend on renames, times, locks and small writes.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
-	"github.com/smbdgw/smbdgw/e2e/lab"
+	"github.com/smbdgw/smbdgw/e2e/internal/lab"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 func (b bench) testCopies(t *testing.T, at site) {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 func (b bench) testDoctor(t *testing.T) {

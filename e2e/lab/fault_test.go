@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
-	"github.com/smbdgw/smbdgw/e2e/lab"
+	"github.com/smbdgw/smbdgw/e2e/internal/lab"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 var rounds = flag.Int("rounds", 3, `faults for each mount: kill, freeze and swap in turn (under "rdma-lab net")`)

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
-	"github.com/smbdgw/smbdgw/e2e/lab"
+	"github.com/smbdgw/smbdgw/e2e/internal/lab"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 func TestIWARP(t *testing.T) {

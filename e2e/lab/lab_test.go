@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
-	"github.com/smbdgw/smbdgw/e2e/lab"
+	"github.com/smbdgw/smbdgw/e2e/internal/lab"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // bench is one boot of the guest, with a Samba filer on the host.

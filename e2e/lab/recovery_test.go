@@ -3,7 +3,7 @@ package lab_test
 import (
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/lab"
+	"github.com/smbdgw/smbdgw/e2e/internal/lab"
 )
 
 // testMovingAddress has two gateways, with server GUIDs of their own, serve one

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
-	"github.com/smbdgw/smbdgw/e2e/lab"
+	"github.com/smbdgw/smbdgw/e2e/internal/lab"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // testSoftwareProvider has the kernel's siw talk to software iWARP on the host,

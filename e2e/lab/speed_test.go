@@ -9,9 +9,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/e2e/internal/lab"
 	"github.com/smbdgw/smbdgw/e2e/internal/paired"
-	"github.com/smbdgw/smbdgw/e2e/lab"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 var pairs = flag.Int("pairs", 9, `how often the gateway and ksmbd each run (under "rdma-lab net")`)

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 func TestAuditLog(t *testing.T) {

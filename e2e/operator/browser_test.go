@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // browser is one tab of a headless Chromium, driven by the DevTools protocol:

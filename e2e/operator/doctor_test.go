@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/internal/control"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // expectFindings runs doctor. Each of want must match a finding, whose check,

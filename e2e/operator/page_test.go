@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 func TestStatusPage(t *testing.T) {

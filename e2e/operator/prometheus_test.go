@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 func TestAlertRules(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/e2e/internal/dial"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // Each step of setting up a connection takes descriptors, so each allowance

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 func awaitRestarts(t *testing.T, gw *harness.Gateway, name string, restarts int) {

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	bt "github.com/smbdgw/smbdgw/backends/internal/backendtest"
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/harness"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/secdesc"
 	"github.com/smbdgw/smbdgw/internal/smb2"

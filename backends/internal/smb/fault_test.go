@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
 	"github.com/smbdgw/smbdgw/internal/fscc"
+	"github.com/smbdgw/smbdgw/internal/harness"
 	"github.com/smbdgw/smbdgw/internal/ntstatus"
 	"github.com/smbdgw/smbdgw/internal/smb2"
 	"github.com/smbdgw/smbdgw/internal/vfs"

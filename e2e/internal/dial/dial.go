@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 	"github.com/smbdgw/smbdgw/internal/link"
 	"github.com/smbdgw/smbdgw/internal/pluginhost"
 )

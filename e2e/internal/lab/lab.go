@@ -1,5 +1,5 @@
 // Package lab drives the RDMA lab from a test: a Linux guest with Soft-RoCE or
-// SoftiWARP, the kernel's SMB Direct client and ksmbd. See README.md.
+// SoftiWARP, the kernel's SMB Direct client and ksmbd. See e2e/lab/README.md.
 //
 // The test stays on the host, where it can look at a filer's files directly, and
 // sends the guest shell commands:
@@ -25,7 +25,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/smbdgw/smbdgw/e2e/harness"
+	"github.com/smbdgw/smbdgw/internal/harness"
 )
 
 // The two ends of the lab's link.
