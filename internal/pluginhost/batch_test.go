@@ -49,3 +49,18 @@ func TestQueueNeverWaitsAfterReady(t *testing.T) {
 	}
 	c.Flush()
 }
+
+func TestLoansMayComeBackLateOnlyIfNobodyMissesThem(t *testing.T) {
+	for limit, want := range map[int64]bool{4 * maxStep: true, maxStep: false} {
+		budget := NewBudget(limit)
+		budget.pinnedLimit = limit
+		c := start(t, Config{Budget: budget}).accept().(*conn)
+		b := borrow(t, c, 4096)
+		if c.patient() != want {
+			t.Errorf("with a limit of %d, patient is %v", limit, !want)
+		}
+		if b.Release(); c.quiet() || c.patient() {
+			t.Error("a connection is patient during a drain")
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -30,6 +31,7 @@ type class struct {
 //     accepted one. So can accepted ones, however low the limit.
 type Budget struct {
 	limit, pinnedLimit int64
+	ample              atomic.Bool // any arena could take the largest usual step
 
 	mu           sync.Mutex
 	held         map[*arena]int64
@@ -148,17 +150,13 @@ func (b *Budget) wake() {
 func (b *Budget) take(a *arena, size int, c *claim) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	fits := func(quarters int64) bool {
-		return b.used+int64(size) <= b.limit/4*quarters &&
-			(!a.class.pinned || b.pinned+int64(size) <= b.pinnedLimit/4*quarters)
-	}
 	if c.side == nil {
-		if !fits(3) || b.sides[0].first() != nil || b.sides[1].first() != nil {
+		if !b.fits(size, a.class, 3) || b.sides[0].first() != nil || b.sides[1].first() != nil {
 			return false
 		}
 	} else {
 		c.overall = b.used+int64(size) > b.limit
-		if c.side.first() != c || !fits(4) && c.side.used > 0 {
+		if c.side.first() != c || !b.fits(size, a.class, 4) && c.side.used > 0 {
 			return false
 		}
 		c.granted = true
@@ -166,6 +164,10 @@ func (b *Budget) take(a *arena, size int, c *claim) bool {
 	}
 	b.charge(a, int64(size))
 	return true
+}
+
+func (b *Budget) fits(size int, c class, quarters int64) bool {
+	return b.used+int64(size) <= b.limit/4*quarters && (!c.pinned || b.pinned+int64(size) <= b.pinnedLimit/4*quarters)
 }
 
 // give undoes take.
@@ -185,6 +187,7 @@ func (b *Budget) charge(a *arena, size int64) {
 	if b.held[a] += size; b.held[a] == 0 {
 		delete(b.held, a)
 	}
+	b.ample.Store(b.fits(maxStep, class{pinned: true}, 3))
 }
 
 // reclaim is called for a claim that came away empty. If it had its turn, some

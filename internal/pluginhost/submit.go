@@ -108,7 +108,7 @@ func (c *conn) writeThenSend(b link.Buffer, size int, remote []link.Descriptor, 
 	}
 	s, err := c.submission(message, invalidate)
 	if err == nil && size > 0 {
-		l.reading = false
+		l.reading, s.Patient = false, c.patient()
 		err = c.prepare(&s, l, size, remote)
 	}
 	if err != nil || size == 0 {
@@ -123,6 +123,10 @@ func (c *conn) writeThenSend(b link.Buffer, size int, remote []link.Descriptor, 
 	}
 	return err
 }
+
+// patient reports whether a loan may come back late: nobody will wait for its
+// memory, and no drain is looking for a moment when nothing is lent.
+func (c *conn) patient() bool { return c.arena.budget.ample.Load() && c.quietAt.Load() == 0 }
 
 // prepare checks a transfer and gives it a ticket.
 func (c *conn) prepare(s *pluginwire.Submission, l *loan, size int, remote []link.Descriptor) error {

@@ -132,7 +132,7 @@ func ParseDescriptor(b []byte) Descriptor {
 }
 
 // SubmissionSize is the size of an encoded Submission.
-const SubmissionSize = 21
+const SubmissionSize = 22
 
 // Submission heads an operation. With only a message it is a send, with only
 // descriptors an RDMA Read, and with both an RDMA Write and a send.
@@ -140,6 +140,7 @@ type Submission struct {
 	MessageSize uint32
 	Token       uint32
 	Invalidate  bool
+	Patient     bool
 	Descriptors uint16
 	Ticket      Ticket
 	Local       Extent
@@ -147,16 +148,19 @@ type Submission struct {
 
 // Append encodes s onto b.
 func (s Submission) Append(b []byte) []byte {
-	var invalidate byte
-	if s.Invalidate {
-		invalidate = 1
-	}
 	b = le.AppendUint32(le.AppendUint32(b, s.MessageSize), s.Token)
-	b = le.AppendUint16(append(b, invalidate), s.Descriptors)
+	b = le.AppendUint16(append(b, flag(s.Invalidate), flag(s.Patient)), s.Descriptors)
 	return s.Local.append(append(b, s.Ticket))
+}
+
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
 }
 
 // ParseSubmission decodes the first SubmissionSize bytes of b.
 func ParseSubmission(b []byte) Submission {
-	return Submission{le.Uint32(b), le.Uint32(b[4:]), b[8] != 0, le.Uint16(b[9:]), b[11], parseExtent(b[12:])}
+	return Submission{le.Uint32(b), le.Uint32(b[4:]), b[8] != 0, b[9] != 0, le.Uint16(b[10:]), b[12], parseExtent(b[13:])}
 }

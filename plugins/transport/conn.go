@@ -125,6 +125,10 @@ type Op struct {
 	// empty either, and their lengths add up to exactly its length.
 	Local  Buffer
 	Remote []Descriptor
+
+	// Patient says that the gateway can do without Local for a tenth of a second
+	// after an OpWriteSend, so its completion may wait to share a wake-up.
+	Patient bool
 }
 
 // Region is a registered step of the arena. A Conn gets back the very value

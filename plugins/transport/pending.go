@@ -52,7 +52,7 @@ func (p *pending) add(s pluginwire.Submission) (Op, bool) {
 	if p.full() {
 		return Op{}, false
 	}
-	op := Op{ID: OpID(len(p.slots)), Kind: OpRead, Invalidate: s.Invalidate, Token: s.Token}
+	op := Op{ID: OpID(len(p.slots)), Kind: OpRead, Invalidate: s.Invalidate, Token: s.Token, Patient: s.Patient}
 	if n := len(p.free); n > 0 {
 		op.ID, p.free = p.free[n-1], p.free[:n-1]
 	} else {

@@ -37,6 +37,8 @@ type transport interface {
 	send(f *frame) error
 	// sendBatch sends the batched frames now. Only the reader calls it, or sends such frames.
 	sendBatch() error
+	// flush sends whatever has been left for another goroutine to send.
+	flush() error
 	close() error
 }
 
@@ -161,8 +163,12 @@ func (c *conn) allow(size int) error {
 
 // quiesce ends the connection once no request is at work.
 func (c *conn) quiesce(ctx context.Context) {
-	_ = c.load.Acquire(ctx, c.maxLoad()) // past the deadline it ends all the same
-	c.cancel(errStopping)
+	stop := func() { c.cancel(errStopping) }
+	defer stop()
+	defer context.AfterFunc(ctx, stop)() // past the deadline it ends all the same
+	if c.load.Acquire(ctx, c.maxLoad()) == nil {
+		_ = c.transport.flush()
+	}
 }
 
 // containPanic is deferred by every goroutine that serves the connection.

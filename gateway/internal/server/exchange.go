@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -75,6 +76,7 @@ func (c *conn) next() (ready *exchange, err error) {
 			return nil, err
 		}
 		if x.requests[0].header.Command == smb2.Close {
+			c.sendBatch()
 			c.unsealing.Wait() // one of them may be a WRITE to the file
 		}
 		c.waits.enter(x)
@@ -179,7 +181,9 @@ func (x *exchange) run() {
 		r.serve()
 	}
 	x.answered()
-	x.out.crowded = x.conn.solo.unanswered.Load() > 0
+	// A grant must be on its way before a break can follow it on another channel.
+	grants := slices.ContainsFunc(x.unsent, func(r *request) bool { return r.onSent != nil })
+	x.out.crowded = !grants && x.conn.solo.unanswered.Load() > 0
 	x.flush()
 }
 

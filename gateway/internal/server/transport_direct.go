@@ -49,4 +49,7 @@ func (m *messages) sendBatch() error {
 	return nil
 }
 
+// flush has nothing to do: Close sends what is queued.
+func (m *messages) flush() error { return nil }
+
 func (m *messages) close() error { return m.conn.direct.Close() }

@@ -19,6 +19,10 @@ const (
 	prefixSize = 4 // a zero, and the length in three bytes (MS-SMB2 2.1)
 	// readAhead takes a run of small requests, or a small WRITE, in one system call.
 	readAhead = 8 << 10
+	// Some clients send the prefix by itself, and waking for it costs both sides for
+	// nothing. Once one has, the reader sleeps through lone prefixes for dozeTime.
+	// Then it looks again, so that a bad or abandoned one does not go unnoticed.
+	dozeTime = 250 * time.Millisecond
 )
 
 // stream is SMB over TCP.
@@ -33,6 +37,8 @@ type stream struct {
 	holding bool // the reader has left answers in out
 	midway  bool // the reader is inside a message
 	timed   bool // and has set a deadline for it
+
+	dozeUntil time.Time // or zero; the read deadline between messages
 }
 
 func newStream(socket *net.TCPConn, c *conn) (*stream, error) {
@@ -52,11 +58,19 @@ func (s *stream) Read(p []byte) (int, error) {
 		s.timed = true
 		_ = s.socket.SetReadDeadline(time.Now().Add(s.conn.limits.StallTime))
 	}
-	// Some clients send the prefix by itself. Waking for it would cost both sides for nothing.
-	if err := s.fast.WakeAt(min(max(s.owed, 1), prefixSize+1)); err != nil {
+	wakeAt := 1
+	if !s.dozeUntil.IsZero() {
+		wakeAt = min(max(s.owed, 1), prefixSize+1)
+	}
+	if err := s.fast.WakeAt(wakeAt); err != nil {
 		return 0, err
 	}
 	n, err := s.fast.Read(p)
+	if !s.midway && errors.Is(err, os.ErrDeadlineExceeded) {
+		s.dozeUntil = time.Time{}
+		_ = s.socket.SetReadDeadline(s.dozeUntil)
+		return s.Read(p)
+	}
 	s.owed -= n
 	return n, err
 }
@@ -76,9 +90,12 @@ func (s *stream) receive() (*payload.Buffer, error) {
 	}
 	_, _ = s.in.Discard(prefixSize) // they are buffered
 	s.midway, s.owed = true, size-s.in.Buffered()
+	if s.in.Buffered() == 0 && size > 0 && s.dozeUntil.IsZero() {
+		s.dozeUntil = time.Now().Add(dozeTime)
+	}
 	message, err := s.readMessage(size)
 	if s.timed {
-		_ = s.socket.SetReadDeadline(time.Time{})
+		_ = s.socket.SetReadDeadline(s.dozeUntil)
 	}
 	s.midway, s.timed = false, false
 	return message, s.blameStall(err)
@@ -129,6 +146,8 @@ func (s *stream) sendBatch() error {
 	s.holding = false
 	return s.out.Flush()
 }
+
+func (s *stream) flush() error { return s.out.Flush() }
 
 // write sends bytes, whose end is held by the sink if there is one.
 func (s *stream) write(bytes []byte, piped *payload.Sink) (err error) {

@@ -133,7 +133,7 @@ func placeBothWays(t *testing.T, random *rand.Rand, client, server *gateway) {
 	response := randomBytes(random, 2000)
 	server.submit(transport.Op{
 		Kind: transport.OpWriteSend, Local: local, Remote: descriptors,
-		Message: response, Invalidate: true, Token: descriptors[0].Token,
+		Message: response, Invalidate: true, Token: descriptors[0].Token, Patient: pick(random, true, false),
 	})
 	if !bytes.Equal(client.next(), response) || !bytes.Equal(local.Bytes, remote) || !server.finish(0) {
 		t.Fatalf("RDMA Write was not in place before its response; ended by %v", server.cause)

@@ -170,7 +170,7 @@ func (s *sender) planFragment(j *job) {
 	if copied {
 		s.done = append(s.done, j.ID)
 	}
-	request.Signaled = s.gather || !copied && s.unsignaledBytes >= maxUnsignaledBytes
+	request.Signaled = s.gather || !copied && (!j.Patient || s.unsignaledBytes >= maxUnsignaledBytes)
 	s.add(request, flight{ends: !copied, op: j.ID})
 	s.messages.Pop()
 }

@@ -65,7 +65,7 @@ func TestSmallTransfersShareACompletionAndAllEnd(t *testing.T) {
 		server, queue, remote := tappedServer(t, 4096)
 		local, began := server.buffer(make([]byte, 4096)), time.Now()
 		for id := range transport.OpID(transfers) {
-			server.submit(transport.Op{ID: id, Kind: transport.OpWriteSend, Local: local, Remote: remote, Message: []byte("done")})
+			server.submit(transport.Op{ID: id, Kind: transport.OpWriteSend, Local: local, Remote: remote, Message: []byte("done"), Patient: true})
 			synctest.Wait()
 		}
 		if !server.finish(transfers-1) || time.Since(began) > 2*settleTime {
@@ -78,11 +78,15 @@ func TestSmallTransfersShareACompletionAndAllEnd(t *testing.T) {
 	})
 }
 
-func TestALargeTransferGivesItsBufferBackAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server, _, remote := tappedServer(t, maxUnsignaledBytes)
-		local, began := server.buffer(make([]byte, maxUnsignaledBytes)), time.Now()
-		server.submit(transport.Op{Kind: transport.OpWriteSend, Local: local, Remote: remote, Message: []byte("done")})
+func TestBuffersThatMayBeMissedComeBackAtOnce(t *testing.T) {
+	type transfer struct {
+		size    int
+		patient bool
+	}
+	each(t, map[string]transfer{"large": {maxUnsignaledBytes, true}, "impatient": {4096, false}}, func(t *testing.T, c transfer) {
+		server, _, remote := tappedServer(t, c.size)
+		local, began := server.buffer(make([]byte, c.size)), time.Now()
+		server.submit(transport.Op{Kind: transport.OpWriteSend, Local: local, Remote: remote, Message: []byte("done"), Patient: c.patient})
 		if !server.finish(0) || time.Since(began) > 0 {
 			t.Errorf("it took %v; ended by %v", time.Since(began), server.cause)
 		}
