@@ -55,7 +55,7 @@ bench-lab: ## Compare with ksmbd, under the kernel's client in the lab; ARGS tak
 	done
 
 bench-boundary: ## Measure the plugin boundary, with a provider that moves no bytes
-	go test -run '^$$' -bench 'Messages|Transfers' -count 3 ./internal/pluginhost
+	go test -run '^$$' -bench 'Messages|Transfers' -count 9 ./internal/pluginhost
 
 scale: ## Measure many sessions, many clients, large directories and large files; ROWS and ARGS as for bench
 	go test -tags long -count=1 -timeout 3h -v ./e2e/bench -run 'Scale/($(ROWS))' $(ARGS)

@@ -162,7 +162,7 @@ func (c *conn) receive(b []byte, last bool) error {
 	in := &c.in
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	for ended := false; !c.closed.Load(); ended = in.sleeper.Sleep() != nil {
+	for ended := false; !c.closed.Load(); ended = !in.ring.Linger() && in.sleeper.Sleep() != nil {
 		// The rings of a program that failed are not to be believed.
 		if err := c.process.Err(); err != nil {
 			c.lose(err)

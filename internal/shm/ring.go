@@ -117,6 +117,8 @@ type Reader struct {
 	ring     Ring
 	writer   Bell
 	position uint32
+
+	lingering lingering
 }
 
 // Reader returns the reading end, which wakes the writer with the bell.
@@ -137,6 +139,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 	p = p[:min(len(p), available)]
 	n := copy(p, r.ring.data[r.ring.index(r.position):])
 	copy(p[n:], r.ring.data)
+	r.lingering.reads++
 	r.position += uint32(len(p))
 	return len(p), err
 }

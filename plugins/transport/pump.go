@@ -114,7 +114,10 @@ func (p *pump) read(b []byte) error {
 			p.flush()
 			return io.EOF
 		}
-		if err := p.sleep(); err != nil {
+		if p.flush(); p.ring.Linger() {
+			continue
+		}
+		if err := p.sleeper.Sleep(); err != nil {
 			return err
 		}
 	}
