@@ -50,6 +50,10 @@ users:
 shares:
 ` + shares
 	if forwarded {
+		if !thorough() {
+			// Samba confirms a watch before inotify has it, and loses a change made in between.
+			samba += "[global]\nkernel change notify = no\n"
+		}
 		config += "filers:\n  - " + harness.StartFilerWith(t, harness.FilerOptions{Conf: samba}).YAML("nas") + "\n"
 	}
 	gateway := harness.StartGateway(t, config)

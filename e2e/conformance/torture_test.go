@@ -3,10 +3,10 @@ package conformance
 import (
 	"context"
 	"flag"
+	"fmt"
 	"os/exec"
 	"regexp"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,7 +16,7 @@ import (
 // Cases spend most of their time waiting for breaks that must not come.
 var laneCount = flag.Int("lanes", 8, "how many cases run at once")
 
-const caseTime = 3 * time.Minute
+var caseTime = flag.Duration("case-time", 3*time.Minute, "when to give a case up as hung")
 
 var (
 	succeeded = regexp.MustCompile(`(?m)^success: `)
@@ -50,7 +50,7 @@ func runCases(t *testing.T, lanes []lane, cases []string) {
 		queue <- name
 	}
 	close(queue)
-	var passes atomic.Int32
+	passes := make(chan string, len(cases))
 	var running sync.WaitGroup
 	for _, l := range lanes {
 		scratch := t.TempDir()
@@ -59,23 +59,26 @@ func runCases(t *testing.T, lanes []lane, cases []string) {
 				start := time.Now()
 				output, passed := l.run(t.Context(), name, scratch)
 				if !passed {
-					t.Errorf("FAILED\t%s\n%s", name, output[max(0, len(output)-700):])
+					t.Errorf("FAILED\t%.1f\t%s\n%s", time.Since(start).Seconds(), name, output[max(0, len(output)-700):])
 					continue
 				}
-				passes.Add(1)
-				t.Logf("pass\t%.1f\t%s", time.Since(start).Seconds(), name)
+				passes <- fmt.Sprintf("pass\t%.1f\t%s", time.Since(start).Seconds(), name)
 			}
 		})
 	}
 	running.Wait()
-	t.Logf("%d of %d pass", passes.Load(), len(cases))
+	close(passes)
+	t.Logf("%d of %d pass", len(passes), len(cases))
+	for pass := range passes { // last, so that they do not bury the failures
+		t.Log(pass)
+	}
 }
 
 func (l lane) run(ctx context.Context, name, scratch string) (output string, passed bool) {
 	if err := l.empty(); err != nil {
 		return err.Error(), false
 	}
-	ctx, cancel := context.WithTimeout(ctx, caseTime)
+	ctx, cancel := context.WithTimeout(ctx, *caseTime)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "smbtorture", append(l.client.Flags(), name)...)
 	cmd.Dir = scratch
