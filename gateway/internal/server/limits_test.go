@@ -105,3 +105,18 @@ func TestEveryLimitRefusesAndIsCounted(t *testing.T) {
 		})
 	}
 }
+
+func TestUnlockThatFailsHalfwayFreesItsShareOfTheLimit(t *testing.T) {
+	shared, unlock := smb2.LockRange{Flags: smb2.LockShared | smb2.LockFailImmediately}, smb2.LockRange{Flags: smb2.LockUnlock}
+	for status, second := range map[ntstatus.Status]smb2.LockRange{
+		ntstatus.RangeNotLocked:   {Offset: diskSize, Flags: smb2.LockUnlock},
+		ntstatus.InvalidParameter: shared,
+	} {
+		r := newRig(t, func(s *Settings) { s.Limits.Locks = 2 })
+		file := r.open(r.alice(), reading("file"))
+		r.want(file.Lock(ctx, shared, shared), ntstatus.Success)
+		r.want(file.Lock(ctx, unlock, second, unlock), status)
+		r.want(file.Lock(ctx, shared), ntstatus.Success)
+		r.want(file.Lock(ctx, shared), ntstatus.InsuffServerResources)
+	}
+}

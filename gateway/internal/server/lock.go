@@ -23,23 +23,47 @@ func (r *request) lock() error {
 	if replayable && o.repeatsLock(slot, number) {
 		return r.reply(smb2.Empty{})
 	}
-	change := int64(len(m.Ranges))
-	switch {
-	case m.Ranges[0].Flags&smb2.LockUnlock != 0:
-		change = -change
-	case r.session.expired(r.arrived):
-		return ntstatus.NetworkSessionExpired
-	case o.locks.Load()+change > int64(r.conn.limits.Locks):
-		return r.conn.exceeded(LimitLocks)
+	if m.Ranges[0].Flags&smb2.LockUnlock != 0 {
+		err = r.releaseLocks(o, m.Ranges)
+	} else {
+		err = r.takeLocks(o, m.Ranges)
 	}
-	if err := o.file.Lock(r.call(), m.Ranges); err != nil {
+	if err != nil {
 		return err
 	}
-	o.locks.Add(change)
 	if replayable {
 		o.noteLock(slot, number)
 	}
 	return r.reply(smb2.Empty{})
+}
+
+func (r *request) takeLocks(o *open, ranges []smb2.LockRange) error {
+	switch {
+	case r.session.expired(r.arrived):
+		return ntstatus.NetworkSessionExpired
+	case o.locks.Load()+int64(len(ranges)) > int64(r.conn.limits.Locks):
+		return r.conn.exceeded(LimitLocks)
+	}
+	if err := o.file.Lock(r.call(), ranges); err != nil {
+		return err
+	}
+	o.locks.Add(int64(len(ranges)))
+	return nil
+}
+
+// releaseLocks asks for one range at a time: those before a failure stay
+// released (MS-SMB2 3.3.5.14.1), and a status does not say how many they were.
+func (r *request) releaseLocks(o *open, ranges []smb2.LockRange) error {
+	for i := range ranges {
+		if ranges[i].Flags&smb2.LockUnlock == 0 {
+			return ntstatus.InvalidParameter
+		}
+		if err := o.file.Lock(r.call(), ranges[i:i+1]); err != nil {
+			return err
+		}
+		o.locks.Add(-1)
+	}
+	return nil
 }
 
 func (r *request) detectsLockReplay(o *open) bool {
