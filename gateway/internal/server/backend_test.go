@@ -149,8 +149,8 @@ func (f *spyFile) Lock(call vfs.Call, ranges []smb2.LockRange) error {
 	if f.use("lock"); ranges[0].Flags == smb2.LockExclusive {
 		return f.block(call, ntstatus.RangeNotLocked)
 	}
-	if ranges[0].Offset >= diskSize { // nothing there is ever locked
-		return ntstatus.RangeNotLocked
+	if slices.ContainsFunc(ranges, func(r smb2.LockRange) bool { return r.Offset >= diskSize }) {
+		return ntstatus.RangeNotLocked // nothing there is ever locked
 	}
 	return nil
 }
