@@ -59,6 +59,8 @@ func checkCapture(t *testing.T, file string) {
 			"-o", "tcp.reassemble_out_of_order:TRUE",
 			// It would lose Sends that share a packet. None here has more than one segment.
 			"-o", "iwarp_ddp_rdmap.reassemble_iwarp_rdma_send:FALSE",
+			// Without the key it unseals all the same, and now and then takes the noise for a message.
+			"-o", "ntlmssp.nt_password:" + lab.Password,
 		}, args...)...).Output()
 		if err != nil {
 			t.Fatalf("tshark %v: %v", args, err)
@@ -80,6 +82,9 @@ func checkCapture(t *testing.T, file string) {
 		if bad := tshark(append(args, "-T", "fields", "-e", "frame.number", "-e", "ip.src", "-e", "_ws.col.Info", "-e", "_ws.expert.message")...); bad != "" {
 			t.Errorf("faults in %s:\n%.4000s", what, bad)
 		}
+	}
+	if tshark("-Y", "tcp.srcport == 5445 && smb2.header.transform.flags && smb2.cmd == 9") == "" {
+		t.Error("tshark unsealed no WRITE response")
 	}
 
 	decoded := tshark("-O", "iwarp_mpa,iwarp_ddp_rdmap")
