@@ -13,9 +13,12 @@ import (
 	"github.com/smbdgw/smbdgw/internal/control"
 )
 
+// Finding is the outcome of one check. Its Verdict is "ok", "warn" or "fail".
+type Finding = control.Finding
+
 // Diagnose checks a configuration against this machine, its filers and the
 // gateway that runs it, if there is one. It reports each finding as it is made.
-func Diagnose(ctx context.Context, c *config.Config, report func(control.Finding)) error {
+func Diagnose(ctx context.Context, c *config.Config, report func(Finding)) error {
 	known, err := newAccounts(c)
 	if err != nil {
 		return err

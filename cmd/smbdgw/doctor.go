@@ -38,9 +38,9 @@ It exits with 5 if a check fails; warnings do not count.`,
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		var findings []control.Finding
+		var findings []gateway.Finding
 		verdicts := map[string]int{}
-		err = gateway.Diagnose(ctx, c, func(f control.Finding) {
+		err = gateway.Diagnose(ctx, c, func(f gateway.Finding) {
 			findings = append(findings, f)
 			verdicts[f.Verdict]++
 			if !*asJSON {
@@ -54,7 +54,7 @@ It exits with 5 if a check fails; warnings do not count.`,
 		if *asJSON {
 			err = printJSON(cmd, struct {
 				OK       bool              `json:"ok"`
-				Findings []control.Finding `json:"findings"`
+				Findings []gateway.Finding `json:"findings"`
 			}{failed == 0, findings})
 		} else {
 			fmt.Fprintf(cmd.OutOrStdout(), "\n%s, %s, %s\n",
@@ -68,7 +68,7 @@ It exits with 5 if a check fails; warnings do not count.`,
 	return cmd
 }
 
-func printFinding(out io.Writer, f control.Finding) {
+func printFinding(out io.Writer, f gateway.Finding) {
 	label := f.Verdict
 	if label == control.VerdictFailure {
 		label = "FAIL"
